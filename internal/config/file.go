@@ -1,0 +1,184 @@
+// Package config turns postern.yaml into typed, checked values. Load reads a
+// file, fills its defaults and makes its paths absolute; every complaint names
+// the file, the line and the mend. It holds no policy logic.
+package config
+
+// DefaultWorkspace is the workspace of a file that names none. It alone may
+// set the service-wide keys.
+const DefaultWorkspace = "default"
+
+// File is one workspace's configuration. It round-trips through JSON.
+type File struct {
+	Version     int    `json:"version"`
+	Workspace   string `json:"workspace"`
+	Environment string `json:"environment"` // prod, staging or dev
+
+	// The service-wide keys have their defaults in every workspace, but only
+	// those of DefaultWorkspace count.
+	Listen    Listen    `json:"listen,omitzero"`
+	Notify    Notify    `json:"notify"`
+	Retention Retention `json:"retention"`
+	Anchor    Anchor    `json:"anchor"`
+
+	Approvals Approvals           `json:"approvals"`
+	Hosts     map[string]Host     `json:"hosts,omitempty"`
+	Run       Run                 `json:"run,omitzero"`
+	Known     map[string][]string `json:"known,omitempty"` // patterns by value type
+	Rules     []Rule              `json:"rules,omitempty"`
+	Servers   map[string]*Server  `json:"servers,omitempty"`
+
+	name  string         // for messages
+	lines map[string]int // by key path
+}
+
+// Listen says where the two doors are. An empty field was not given.
+type Listen struct {
+	Agents     string   `json:"agents,omitempty"`
+	Console    string   `json:"console,omitempty"`
+	ConsoleURL string   `json:"console_url,omitempty"`
+	PublicURL  string   `json:"public_url,omitempty"`
+	TLS        TLS      `json:"tls,omitzero"`
+	Proxies    []string `json:"proxies,omitempty"` // CIDR prefixes
+}
+
+// TLS names a PEM certificate chain and its key: both, or neither.
+type TLS struct {
+	Cert string `json:"cert"`
+	Key  string `json:"key"`
+}
+
+// Notify says how people hear of a waiting request.
+type Notify struct {
+	Desktop  bool      `json:"desktop"`
+	Webhooks []Webhook `json:"webhooks,omitempty"`
+}
+
+// Webhook is one address that notifications are posted to.
+type Webhook struct {
+	URL    string `json:"url,omitempty"`
+	Secret string `json:"secret,omitempty"`
+	Format string `json:"format"` // json or slack
+}
+
+// Retention says how long erasable data is kept.
+type Retention struct {
+	Arguments Duration `json:"arguments"`
+	Origin    Duration `json:"origin"`
+	Logs      Duration `json:"logs"`
+	Sessions  Duration `json:"sessions"`
+}
+
+// Anchor says where checkpoints of the log are copied, and how often.
+type Anchor struct {
+	Every Duration `json:"every"`
+	To    []string `json:"to,omitempty"` // absolute folders, or URLs
+}
+
+// Approvals says how long a request lives and who may answer it.
+type Approvals struct {
+	Wait      Duration   `json:"wait"`
+	Pending   Duration   `json:"pending"`
+	Window    Duration   `json:"window"`
+	Approvers []Approver `json:"approvers,omitempty"`
+	Escalate  []string   `json:"escalate,omitempty"` // NAME or role:ROLE
+}
+
+// Approver names the people who answer for some tools.
+type Approver struct {
+	Tools []string `json:"tools"` // globs on server.tool
+	By    []string `json:"by"`    // NAME or role:ROLE
+}
+
+// Host says how far a host application is believed.
+type Host struct {
+	AttestPeers  bool     `json:"attest_peers,omitzero"`
+	WordsVouch   bool     `json:"words_vouch,omitzero"`
+	ReportWithin Duration `json:"report_within"`
+}
+
+// Run is what an agent under `postern run` may reach.
+type Run struct {
+	Read    []string `json:"read,omitempty"`
+	Write   []string `json:"write,omitempty"`
+	Network Network  `json:"network,omitzero"`
+}
+
+// Rule replaces the default decision for the calls that it matches.
+type Rule struct {
+	Name     string   `json:"name"`
+	Tool     string   `json:"tool"`           // server.tool, or a glob
+	When     string   `json:"when,omitempty"` // CEL; empty matches every call
+	Decision Decision `json:"decision"`
+}
+
+// The values of Server.Builtin.
+const (
+	BuiltinMemory     = "memory"
+	BuiltinClaudeCode = "claude-code"
+)
+
+// The values of Server.Isolation.
+const (
+	IsolationSession = "session"
+	IsolationShared  = "shared"
+)
+
+// Server is a source of tools. Exactly one of Command, URL, Builtin and Host
+// is set.
+type Server struct {
+	// Command is a bare name to look up on PATH, or an absolute path.
+	Command string            `json:"command,omitempty"`
+	Args    []string          `json:"args,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	Cwd     string            `json:"cwd,omitempty"` // absolute; empty when not given
+
+	URL     string            `json:"url,omitempty"`
+	Headers map[string]string `json:"headers,omitempty"`
+	OAuth   *OAuth            `json:"oauth,omitzero"`
+
+	Builtin string `json:"builtin,omitempty"`
+	Vault   bool   `json:"vault,omitzero"` // true for the built-in memory unless `vault: off`
+
+	Host string `json:"host,omitempty"`
+
+	Isolation string   `json:"isolation"`
+	Sampling  bool     `json:"sampling,omitzero"`
+	Roots     Roots    `json:"roots,omitzero"`
+	Timeout   Duration `json:"timeout"`
+	Sandbox   Sandbox  `json:"sandbox,omitzero"`
+
+	Tools     map[string]Label `json:"tools,omitempty"`
+	Resources map[string]Label `json:"resources,omitempty"`
+	Prompts   map[string]Label `json:"prompts,omitempty"`
+}
+
+// OAuth holds what a remote server's authorization needs beyond discovery.
+type OAuth struct {
+	ClientID     string   `json:"client_id,omitempty"`
+	ClientSecret string   `json:"client_secret,omitempty"`
+	Scopes       []string `json:"scopes,omitempty"`
+}
+
+// Roots says how a server's roots/list is answered: with Folders, or by
+// relaying it to the client.
+type Roots struct {
+	Client  bool     `json:"client,omitzero"`
+	Folders []string `json:"folders,omitempty"`
+}
+
+// Sandbox is what a server's process may reach. The zero value is a sandbox
+// that grants nothing.
+type Sandbox struct {
+	Off       bool     `json:"off,omitzero"`
+	Read      []string `json:"read,omitempty"`
+	Write     []string `json:"write,omitempty"`
+	Network   Network  `json:"network,omitzero"`
+	Memory    Size     `json:"memory,omitzero"`    // zero when not given
+	Processes int      `json:"processes,omitzero"` // zero when not given
+}
+
+// Network is the hosts that a sandbox may connect to.
+type Network struct {
+	Public bool     `json:"public,omitzero"` // any public address
+	Hosts  []string `json:"hosts,omitempty"` // host:port; the host may begin with "*."
+}
