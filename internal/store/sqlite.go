@@ -1,0 +1,221 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/postern/postern/internal/limits"
+)
+
+// sqliteFile is the SQLite engine. It runs in WAL mode with synchronous=NORMAL,
+// where a commit is a write to the log file and nothing more. A Synced write
+// then syncs that file itself: see wal.
+type sqliteFile struct {
+	path    string
+	pool    *sql.DB // the session's connection and the checkpointer's
+	session *session
+	wal     *wal
+	file    fs.FileInfo // the database as opened
+	checked time.Time   // when the files were last seen in place
+}
+
+func sqliteDSN(path string, pragmas ...string) string {
+	wait := fmt.Sprintf("busy_timeout(%d)", limits.StoreLockWait.Milliseconds())
+	query := url.Values{"mode": {"rw"}, "_pragma": append(pragmas, wait, "temp_store(MEMORY)")}
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()
+}
+
+func openSQLite(ctx context.Context, path string, alone func(func() error) error) (engine, *sql.DB, error) {
+	path, err := privateFile(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	e := &sqliteFile{path: path}
+	if err := e.open(ctx, alone); err != nil {
+		e.close()
+		return nil, nil, fmt.Errorf("opening %s: %w", path, e.explain(err))
+	}
+	readers, err := sql.Open("sqlite", sqliteDSN(path, "query_only(1)", "cache_size(-512)"))
+	if err != nil {
+		e.close()
+		return nil, nil, err
+	}
+	return e, readers, nil
+}
+
+// privateFile creates the database if need be and makes it private, which
+// SQLite copies to the files it adds. It never opens a file that exists:
+// closing it would drop the locks that this process holds on it.
+func privateFile(path string) (string, error) {
+	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
+		f.Close()
+	} else if !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", err
+	}
+	for _, suffix := range []string{"", "-wal", "-shm"} {
+		if err := os.Chmod(path+suffix, 0o600); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+	}
+	return filepath.Abs(path)
+}
+
+func (e *sqliteFile) open(ctx context.Context, alone func(func() error) error) (err error) {
+	e.pool, err = sql.Open("sqlite", sqliteDSN(e.path, "journal_mode(WAL)", "synchronous(NORMAL)",
+		"fullfsync(1)", "secure_delete(1)", "foreign_keys(1)", "wal_autocheckpoint(0)",
+		fmt.Sprintf("journal_size_limit(%d)", 4*limits.StoreWALPages*4096)))
+	if err != nil {
+		return err
+	}
+	conn, err := e.pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	e.session = newSession(conn)
+	// The first read makes the log file, which then stays while conn is open.
+	if err := e.session.script("SELECT count(*) FROM sqlite_schema"); err != nil {
+		return err
+	}
+	if e.file, err = os.Stat(e.path); err != nil {
+		return err
+	}
+	e.wal, err = openWAL(e.path+"-wal", e.pool, alone)
+	return err
+}
+
+func (e *sqliteFile) begin() (*session, error) {
+	if err := e.inPlace(); err != nil {
+		return nil, err
+	}
+	if err := e.wal.mend(); err != nil {
+		return nil, err
+	}
+	if _, err := e.session.exec("BEGIN IMMEDIATE"); err != nil {
+		e.rollback()
+		return nil, err
+	}
+	return e.session, nil
+}
+
+// inPlace refuses to go on with files that were deleted or replaced: SQLite
+// would keep writing to them, and nobody would ever read it.
+func (e *sqliteFile) inPlace() error {
+	if time.Since(e.checked) < limits.StoreUpkeep {
+		return nil
+	}
+	for path, opened := range map[string]fs.FileInfo{e.path: e.file, e.path + "-wal": e.wal.info} {
+		if now, err := os.Stat(path); err != nil || !os.SameFile(now, opened) {
+			return fmt.Errorf("%w: %s was moved, deleted or replaced while in use", ErrDamaged, path)
+		}
+	}
+	e.checked = time.Now()
+	return nil
+}
+
+func (e *sqliteFile) commit() error {
+	if _, err := e.session.exec("COMMIT"); err != nil {
+		e.rollback()
+		return err
+	}
+	e.wal.grew()
+	return nil
+}
+
+// resolve is never needed: a SQLite commit that fails has not happened.
+func (e *sqliteFile) resolve() (bool, error) { return false, nil }
+
+func (e *sqliteFile) rollback() {
+	// This fails only if SQLite has already rolled back.
+	_, _ = e.session.exec("ROLLBACK")
+	if e.wal.faulted.Swap(false) {
+		// Pages read from a damaged file must not outlive its repair.
+		_ = e.session.script("PRAGMA shrink_memory")
+		e.wal.poke()
+	}
+}
+
+func (e *sqliteFile) sync() error { return e.wal.sync() }
+
+func (e *sqliteFile) tables(ctx context.Context) ([]string, error) {
+	return names(ctx, e.pool, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rowid`)
+}
+
+// scrub rewrites the tables. secure_delete zeroes a row where it is deleted,
+// but not the copies left in the slack of pages that it was once moved from.
+// Emptying a table frees, and so zeroes, all its pages.
+func (e *sqliteFile) scrub(ctx context.Context, tables []string) (err error) {
+	if err := e.session.script("PRAGMA foreign_keys = 0"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, e.session.script("PRAGMA foreign_keys = 1")) }()
+	if _, err := e.begin(); err != nil {
+		return err
+	}
+	for _, table := range tables {
+		if err = ctx.Err(); err == nil {
+			err = e.session.script(fmt.Sprintf(`CREATE TABLE store_scrub AS SELECT * FROM %[1]s; DELETE FROM %[1]s;
+				INSERT INTO %[1]s SELECT * FROM store_scrub; DROP TABLE store_scrub`, quote(table)))
+		}
+		if err != nil {
+			e.rollback()
+			return err
+		}
+	}
+	if err := e.commit(); err != nil {
+		return err
+	}
+	return e.wal.truncate()
+}
+
+func (e *sqliteFile) explain(err error) error {
+	var cause *sqlite.Error
+	if errors.Is(err, ErrUnavailable) || !errors.As(err, &cause) {
+		return err
+	}
+	var kind error
+	switch cause.Code() & 0xff {
+	case sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL:
+		kind = ErrLocked
+	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR:
+		kind = ErrFull
+	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB:
+		kind = ErrDamaged
+	case sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOMEM:
+		kind = ErrUnavailable
+	default:
+		return err
+	}
+	if e.wal != nil {
+		e.wal.faulted.Store(true)
+	}
+	return fmt.Errorf("%w: %w", kind, err)
+}
+
+func (e *sqliteFile) close() error {
+	var errs []error
+	if e.wal != nil {
+		errs = append(errs, e.wal.close())
+	}
+	if e.session != nil {
+		e.session.forget()
+		errs = append(errs, e.session.conn.Close())
+	}
+	if e.pool != nil {
+		errs = append(errs, e.pool.Close())
+	}
+	return errors.Join(errs...)
+}

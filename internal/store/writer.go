@@ -1,0 +1,284 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+
+	"github.com/postern/postern/internal/limits"
+)
+
+// Write runs fn in a transaction and returns once its changes are as durable
+// as d says. If it returns an error other than ErrUnknown, nothing changed.
+//
+// Writes that arrive while another commits share the next commit; one that
+// arrives alone waits for nothing. An error from fn undoes only its own
+// changes. fn is called at most once, possibly on another goroutine, and holds
+// up every other write: it must not wait for anything, or call Write.
+//
+// A write whose ctx has ended by its turn is not run. Once it runs, ctx no
+// longer matters. Readers may see a Synced write just before it is on disk.
+func (db *DB) Write(ctx context.Context, d Durability, fn func(*Tx) error) error {
+	req := &request{ctx: ctx, fn: fn}
+	db.writer.submit(req)
+	if req.panicked != nil {
+		panic(req.panicked)
+	}
+	if req.err != nil || d == Written {
+		return req.err
+	}
+	// The next transaction is already free to begin, so no Written write ever
+	// waits for the disk.
+	if err := db.engine.sync(); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnknown, err)
+	}
+	return nil
+}
+
+// Sync makes every write so far survive a loss of power.
+func (db *DB) Sync() error { return db.engine.sync() }
+
+type request struct {
+	ctx      context.Context
+	fn       func(*Tx) error
+	tx       Tx
+	err      error
+	panicked any
+	turn     chan bool // true: lead the next batch; false: another goroutine ran it
+}
+
+// The writer queues requests. The caller at the head of the queue leads: it
+// commits all that are waiting, then hands the lead to the next.
+type writer struct {
+	engine engine
+
+	mu      sync.Mutex // guards the three fields below
+	queue   []*request
+	leading bool
+	closed  bool
+
+	busy    sync.Mutex // held while the engine's write connection is in use
+	inDoubt []*request // of a commit whose outcome is not yet known
+}
+
+func (w *writer) submit(req *request) {
+	w.mu.Lock()
+	if w.closed {
+		w.mu.Unlock()
+		req.err = ErrClosed
+		return
+	}
+	w.queue = append(w.queue, req)
+	if w.leading {
+		req.turn = make(chan bool, 1)
+		w.mu.Unlock()
+		if lead := <-req.turn; !lead {
+			return
+		}
+	} else {
+		w.leading = true
+		w.mu.Unlock()
+	}
+	w.lead()
+}
+
+func (w *writer) lead() {
+	w.busy.Lock()
+	session, err := w.begin()
+	var batch []*request
+	if err != nil {
+		// All who waited share the answer, or each would wait for the same lock in turn.
+		batch = w.take(-1)
+		fail(batch, err)
+	} else {
+		batch = w.take(limits.StoreBatch)
+		w.commit(session, batch)
+	}
+	w.busy.Unlock()
+
+	for _, req := range batch[1:] {
+		req.turn <- false
+	}
+	w.mu.Lock()
+	if w.leading = len(w.queue) > 0; w.leading {
+		w.queue[0].turn <- true
+	}
+	w.mu.Unlock()
+}
+
+// take removes up to n requests from the queue, or all if n is negative.
+func (w *writer) take(n int) []*request {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	batch := w.queue
+	if n < 0 || n >= len(batch) {
+		w.queue = nil
+		return batch
+	}
+	w.queue = slices.Clone(batch[n:])
+	return batch[:n]
+}
+
+func (w *writer) begin() (*session, error) {
+	if w.isClosed() {
+		return nil, ErrClosed
+	}
+	if w.inDoubt != nil {
+		committed, err := w.engine.resolve()
+		if err != nil {
+			return nil, w.engine.explain(err)
+		}
+		settle(w.inDoubt, committed)
+		w.inDoubt = nil
+	}
+	session, err := w.engine.begin()
+	return session, w.engine.explain(err)
+}
+
+func (w *writer) commit(s *session, batch []*request) {
+	defer s.trim()
+	kept, err := w.apply(s, batch)
+	if err == nil && len(kept) > 0 {
+		err = w.finish(s, kept)
+	}
+	if err != nil || len(kept) == 0 {
+		w.engine.rollback()
+	} else {
+		err = w.engine.commit()
+	}
+	if errors.Is(err, ErrUnknown) {
+		w.inDoubt = kept
+	} else {
+		settle(kept, err == nil)
+	}
+	if err != nil {
+		fail(batch, w.engine.explain(err))
+	}
+}
+
+// apply runs each request and returns those whose changes stand. An error means
+// that the whole transaction is lost.
+func (w *writer) apply(s *session, batch []*request) (kept []*request, err error) {
+	shared := len(batch) > 1
+	for _, req := range batch {
+		if req.err = req.ctx.Err(); req.err != nil {
+			continue
+		}
+		if shared {
+			if _, err := s.exec("SAVEPOINT one"); err != nil {
+				return kept, err
+			}
+		}
+		req.tx = Tx{session: s, engine: w.engine}
+		if req.run(); req.err == nil {
+			kept = append(kept, req)
+		} else {
+			settle([]*request{req}, false)
+		}
+		// After such a fault SQLite may have rolled everything back by itself.
+		if errors.Is(req.tx.err, ErrUnavailable) {
+			return kept, req.tx.err
+		}
+		if !shared {
+			break
+		}
+		if req.err != nil {
+			if _, err := s.exec("ROLLBACK TO one"); err != nil {
+				return kept, err
+			}
+		}
+		if _, err := s.exec("RELEASE one"); err != nil {
+			return kept, err
+		}
+	}
+	return kept, nil
+}
+
+// finish runs the steps registered with BeforeCommit.
+func (w *writer) finish(s *session, kept []*request) error {
+	var done []any
+	for _, req := range kept {
+		for _, step := range req.tx.last {
+			if slices.Contains(done, step.key) {
+				continue
+			}
+			done = append(done, step.key)
+			if err := req.tx.run(step.fn); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// run carries a panic back to the goroutine that asked for the write, so that
+// the leader goes on to release the others.
+func (req *request) run() {
+	defer func() {
+		if p := recover(); p != nil {
+			req.err = fmt.Errorf("%v\n%s", p, debug.Stack())
+			req.panicked = req.err
+			if req.tx.rows != nil {
+				req.tx.rows.Close()
+			}
+		}
+	}()
+	req.err = req.tx.run(req.fn)
+}
+
+// settle tells the requests' hooks the outcome: in order for a commit, in
+// reverse for a rollback.
+func settle(reqs []*request, committed bool) {
+	if committed {
+		for _, req := range reqs {
+			for _, hook := range req.tx.hooks {
+				hook(true)
+			}
+		}
+		return
+	}
+	for _, req := range slices.Backward(reqs) {
+		for _, hook := range slices.Backward(req.tx.hooks) {
+			hook(false)
+		}
+	}
+}
+
+func fail(reqs []*request, err error) {
+	for _, req := range reqs {
+		if req.err == nil {
+			req.err = err
+		}
+	}
+}
+
+// alone runs fn between two transactions.
+func (w *writer) alone(fn func() error) error {
+	w.busy.Lock()
+	defer w.busy.Unlock()
+	if w.isClosed() {
+		return ErrClosed
+	}
+	return fn()
+}
+
+func (w *writer) isClosed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.closed
+}
+
+// close waits for the transaction in hand and refuses later ones. It reports
+// whether the writer was open.
+func (w *writer) close() bool {
+	w.busy.Lock()
+	defer w.busy.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	was := w.closed
+	w.closed = true
+	return !was
+}
