@@ -140,8 +140,8 @@ func (e *postgres) disconnect() {
 
 func (e *postgres) sync() error { return nil }
 
-func (e *postgres) tables(ctx context.Context) ([]string, error) {
-	return names(ctx, e.pool, `SELECT relname FROM pg_class WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace ORDER BY oid`)
+func (e *postgres) listTables() string {
+	return `SELECT relname FROM pg_class WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace ORDER BY oid`
 }
 
 func (e *postgres) scrub(ctx context.Context, tables []string) error {

@@ -1,8 +1,6 @@
 package store
 
 import (
-	"context"
-	"database/sql"
 	"embed"
 	"fmt"
 	"slices"
@@ -37,58 +35,65 @@ func (db *DB) steps() ([]step, error) {
 	return steps, err
 }
 
-// migrate applies the steps that the database lacks, all or none.
-func (db *DB) migrate(ctx context.Context) error {
-	steps, err := db.steps()
+// migrate applies the steps that the database lacks.
+func (db *DB) migrate(tx *Tx) error {
+	have, err := appliedSteps(tx)
 	if err != nil {
 		return err
 	}
-	return db.Write(ctx, Written, func(tx *Tx) error {
-		if err := tx.fail(tx.session.script(ownTables)); err != nil {
-			return err
+	_, missing, err := db.splitSteps(have)
+	if err != nil {
+		return err
+	}
+	return applySteps(tx, missing)
+}
+
+func appliedSteps(tx *Tx) ([]string, error) {
+	if err := tx.fail(tx.session.script(ownTables)); err != nil {
+		return nil, err
+	}
+	return names(tx.Query("SELECT name FROM store_schema"))
+}
+
+// splitSteps parts the schema into the named steps and the rest.
+func (db *DB) splitSteps(named []string) (in, rest []step, err error) {
+	steps, err := db.steps()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, name := range named {
+		if !slices.ContainsFunc(steps, func(s step) bool { return s.name == name }) {
+			return nil, nil, fmt.Errorf("the database was written by a newer Postern (schema %q): upgrade this one", name)
 		}
-		missing, err := missingSteps(tx, steps)
+	}
+	for _, step := range steps {
+		if slices.Contains(named, step.name) {
+			in = append(in, step)
+		} else {
+			rest = append(rest, step)
+		}
+	}
+	return in, rest, nil
+}
+
+func applySteps(tx *Tx, steps []step) error {
+	for _, step := range steps {
+		text, err := schemaFiles.ReadFile(step.file)
 		if err != nil {
 			return err
 		}
-		for _, step := range missing {
-			text, err := schemaFiles.ReadFile(step.file)
-			if err != nil {
-				return err
-			}
-			if err := tx.fail(tx.session.script(string(text))); err != nil {
-				return fmt.Errorf("applying %s: %w", step.file, err)
-			}
-			if _, err := tx.Exec("INSERT INTO store_schema VALUES ($1)", step.name); err != nil {
-				return err
-			}
+		if err := tx.fail(tx.session.script(string(text))); err != nil {
+			return fmt.Errorf("applying %s: %w", step.file, err)
 		}
-		return nil
-	})
+		if _, err := tx.Exec("INSERT INTO store_schema VALUES ($1)", step.name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func missingSteps(tx *Tx, steps []step) ([]step, error) {
-	rows, err := tx.Query("SELECT name FROM store_schema")
-	if err != nil {
-		return nil, err
-	}
-	for rows.Next() {
-		var name string
-		if err := rows.Scan(&name); err != nil {
-			return nil, err
-		}
-		i := slices.IndexFunc(steps, func(s step) bool { return s.name == name })
-		if i < 0 {
-			return nil, fmt.Errorf("the database was written by a newer Postern (schema %q): upgrade this one", name)
-		}
-		steps = slices.Delete(steps, i, i+1)
-	}
-	return steps, rows.Err()
-}
-
-// names returns the one column of text that query selects.
-func names(ctx context.Context, pool *sql.DB, query string) ([]string, error) {
-	rows, err := pool.QueryContext(ctx, query)
+// names collects a query's one column of text.
+func names(rows *Rows, err error) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}

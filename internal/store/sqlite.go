@@ -150,8 +150,8 @@ func (e *sqliteFile) rollback() {
 
 func (e *sqliteFile) sync() error { return e.wal.sync() }
 
-func (e *sqliteFile) tables(ctx context.Context) ([]string, error) {
-	return names(ctx, e.pool, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rowid`)
+func (e *sqliteFile) listTables() string {
+	return `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rowid`
 }
 
 // scrub rewrites the tables. secure_delete zeroes a row where it is deleted,

@@ -42,7 +42,8 @@ type engine interface {
 	// sync makes every commit so far survive a loss of power.
 	sync() error
 	scrub(ctx context.Context, tables []string) error
-	tables(ctx context.Context) ([]string, error)
+	// listTables is the query for the tables' names, oldest first.
+	listTables() string
 	// explain wraps one of this package's errors around a fault of the
 	// database itself, and returns any other error as it is.
 	explain(error) error
@@ -67,6 +68,18 @@ func IsPostgres(target string) bool {
 // Open opens target, the path of a SQLite file or a postgres:// URL, creating
 // the file and the tables that are missing.
 func Open(ctx context.Context, target string) (*DB, error) {
+	db, err := connect(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	if err := db.Write(ctx, Written, db.migrate); err != nil {
+		db.Close()
+		return nil, err
+	}
+	return db, nil
+}
+
+func connect(ctx context.Context, target string) (*DB, error) {
 	db := &DB{statements: map[string]*sql.Stmt{}}
 	var err error
 	if IsPostgres(target) {
@@ -79,10 +92,6 @@ func Open(ctx context.Context, target string) (*DB, error) {
 	}
 	db.writer.engine = db.engine
 	db.readers.SetMaxOpenConns(limits.StoreReaders)
-	if err := db.migrate(ctx); err != nil {
-		db.Close()
-		return nil, err
-	}
 	return db, nil
 }
 
@@ -145,9 +154,9 @@ func (db *DB) prepared(ctx context.Context, query string) (*sql.Stmt, error) {
 // backups are out of its reach.
 func (db *DB) Scrub(ctx context.Context, tables ...string) error {
 	if len(tables) == 0 {
-		all, err := db.engine.tables(ctx)
+		all, err := names(db.Query(ctx, db.engine.listTables()))
 		if err != nil {
-			return db.engine.explain(err)
+			return err
 		}
 		for _, table := range all {
 			if table != "ledger_entries" {

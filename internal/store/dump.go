@@ -1,0 +1,189 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+)
+
+// A dump is a gob stream: the names of the schema's steps, then chunks, then a
+// chunk with no table. It is the same on both engines.
+type chunk struct {
+	Table   string
+	Columns []string
+	Values  []any // whole rows, one after another
+}
+
+// chunkRows is the number of rows in a chunk, and so in one INSERT.
+const chunkRows = 32
+
+// Dump writes every row as it stood at one moment, while writes go on.
+func (db *DB) Dump(ctx context.Context, w io.Writer) error {
+	snapshot, err := db.readers.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
+	if err != nil {
+		return db.engine.explain(err)
+	}
+	defer snapshot.Rollback()
+	query := func(text string) (*Rows, error) {
+		rows, err := snapshot.QueryContext(ctx, text) //nolint:rowserrcheck // Rows.Err checks it.
+		return &Rows{rows: rows, explain: db.engine.explain}, db.engine.explain(err)
+	}
+	steps, err := names(query("SELECT name FROM store_schema"))
+	if err != nil {
+		return err
+	}
+	tables, err := names(query(db.engine.listTables()))
+	if err != nil {
+		return err
+	}
+	out := gob.NewEncoder(w)
+	if err := out.Encode(steps); err != nil {
+		return err
+	}
+	for _, table := range tables {
+		if strings.HasPrefix(table, "store_") {
+			continue
+		}
+		rows, err := query("SELECT * FROM " + quote(table))
+		if err != nil {
+			return err
+		}
+		if err := dumpTable(out, table, rows); err != nil {
+			return err
+		}
+	}
+	return out.Encode(chunk{})
+}
+
+func dumpTable(out *gob.Encoder, table string, rows *Rows) error {
+	defer rows.Close()
+	columns, err := rows.rows.Columns()
+	if err != nil {
+		return err
+	}
+	row, dest := make([]any, len(columns)), make([]any, len(columns))
+	for i := range row {
+		dest[i] = &row[i]
+	}
+	c := chunk{Table: table, Columns: columns}
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		if c.Values = append(c.Values, row...); len(c.Values) == chunkRows*len(columns) {
+			if err := out.Encode(c); err != nil {
+				return err
+			}
+			c.Values = c.Values[:0]
+		}
+	}
+	if err := rows.Err(); err != nil || len(c.Values) == 0 {
+		return err
+	}
+	return out.Encode(c)
+}
+
+// ErrNotEmpty is returned by Load and Copy for a target that Postern has used.
+var ErrNotEmpty = errors.New("the database already holds Postern's tables: name a new, empty one")
+
+// Load fills target, which Postern must never have used, from a dump of either
+// engine. It reads r to its end, and loads all of it or nothing. A dump with an
+// older schema is brought up to date.
+func Load(ctx context.Context, target string, r io.Reader) error {
+	db, err := connect(ctx, target)
+	if err != nil {
+		return err
+	}
+	err = db.Write(ctx, Synced, func(tx *Tx) error {
+		if pg, ok := db.engine.(*postgres); ok {
+			if err := pg.unhurried(ctx); err != nil {
+				return err
+			}
+		}
+		if have, err := appliedSteps(tx); err != nil {
+			return err
+		} else if len(have) > 0 {
+			return ErrNotEmpty
+		}
+		return db.load(tx, gob.NewDecoder(r))
+	})
+	return errors.Join(err, db.Close())
+}
+
+func (db *DB) load(tx *Tx, in *gob.Decoder) error {
+	var steps []string
+	if err := in.Decode(&steps); err != nil {
+		return fmt.Errorf("reading the dump: %w", err)
+	}
+	dumped, later, err := db.splitSteps(steps)
+	if err != nil {
+		return err
+	}
+	if err := applySteps(tx, dumped); err != nil {
+		return err
+	}
+	for {
+		var c chunk
+		if err := in.Decode(&c); err != nil {
+			return fmt.Errorf("reading the dump: %w", err)
+		}
+		if c.Table == "" {
+			break
+		}
+		if err := c.insert(tx); err != nil {
+			return fmt.Errorf("loading %s: %w", c.Table, err)
+		}
+	}
+	// A reader that authenticates its input has the last word at its end.
+	if err := in.Decode(new(chunk)); !errors.Is(err, io.EOF) {
+		return errors.Join(errors.New("reading the dump: it does not end where it should"), err)
+	}
+	return applySteps(tx, later)
+}
+
+func (c *chunk) insert(tx *Tx) error {
+	if len(c.Columns) == 0 {
+		return errors.New("rows without columns")
+	}
+	columns := make([]string, len(c.Columns))
+	for i, column := range c.Columns {
+		columns[i] = quote(column)
+	}
+	text := []byte("INSERT INTO " + quote(c.Table) + " (" + strings.Join(columns, ", ") + ") VALUES (")
+	for i, value := range c.Values {
+		if b, ok := value.([]byte); ok && b == nil {
+			c.Values[i] = []byte{} // gob drops the difference, and nil would be NULL
+		}
+		switch {
+		case i == 0:
+		case i%len(columns) == 0:
+			text = append(text, "), ("...)
+		default:
+			text = append(text, ", "...)
+		}
+		text = strconv.AppendInt(append(text, '$'), int64(i+1), 10)
+	}
+	_, err := tx.Exec(string(text)+")", c.Values...)
+	return err
+}
+
+// Copy fills target, which Postern must never have used, with all of db: it is
+// how an installation moves from SQLite to PostgreSQL. Stop the service first,
+// or what it writes after the copy begins stays behind.
+func (db *DB) Copy(ctx context.Context, target string) error {
+	r, w := io.Pipe()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		w.CloseWithError(db.Dump(ctx, w))
+	}()
+	err := Load(ctx, target, r)
+	r.Close()
+	<-done
+	return err
+}
