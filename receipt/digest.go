@@ -1,0 +1,52 @@
+package receipt
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// ArgumentsHash returns a receipt's arguments_hash: the SHA-256 of the RFC 8785
+// form of args. Absent arguments count as {}. The RFC reads numbers as doubles,
+// so distinct large integers can share a hash; approvals bind [ExactDigest].
+func ArgumentsHash(args jsontext.Value) (string, error) {
+	canonical := orEmptyObject(args).Clone()
+	if err := canonical.Canonicalize(); err != nil {
+		return "", fmt.Errorf("arguments have no RFC 8785 form: %w", err)
+	}
+	return hexDigest(canonical), nil
+}
+
+// ExactDigest returns the SHA-256 of exactly the bytes of args. Absent arguments count as {}.
+func ExactDigest(args jsontext.Value) string { return hexDigest(orEmptyObject(args)) }
+
+// DestinationDigest returns what stands in the log for a normalised destination.
+func DestinationDigest(destination string) string { return hexDigest([]byte(destination)) }
+
+// SubjectDigest returns the SHA-256 of subject as canonical JSON: RFC 8785,
+// except that numbers keep their digits.
+func SubjectDigest(subject any) (string, error) {
+	text, err := json.Marshal(subject)
+	if err == nil {
+		err = (*jsontext.Value)(&text).Canonicalize(jsontext.CanonicalizeRawInts(false), jsontext.CanonicalizeRawFloats(false))
+	}
+	if err != nil {
+		return "", fmt.Errorf("the subject cannot be signed: %w", err)
+	}
+	return hexDigest(text), nil
+}
+
+func orEmptyObject(v jsontext.Value) jsontext.Value {
+	if len(v) == 0 {
+		return jsontext.Value("{}")
+	}
+	return v
+}
+
+func hexDigest(b []byte) string {
+	sum := sha256.Sum256(b)
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,25 @@
+package receipt
+
+import "time"
+
+// The verifier's bounds. They live here because this package imports nothing internal.
+const (
+	// MaxLine bounds one line of input. The largest line holds a 32 MiB
+	// message's arguments, escaped, beside the other inputs of its decision.
+	MaxLine = 128 << 20
+
+	// MaxFailures bounds the failures that a report spells out. All are counted.
+	MaxFailures = 100
+
+	// ClockGrace is how far two times may disagree before it matters: a change
+	// of policy or people takes a moment to reach calls in flight and other replicas.
+	ClockGrace = 5 * time.Second
+
+	// AppendGrace is how long after its action's end a receipt may reach the
+	// log without counting as backdated.
+	AppendGrace = time.Minute
+
+	// minRSABits is the smallest RSA passkey accepted, and maxRSABits keeps one
+	// signature check cheap.
+	minRSABits, maxRSABits = 2048, 8192
+)
