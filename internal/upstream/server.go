@@ -27,9 +27,9 @@ type Server struct {
 	Workspace, Name string
 	Identity        string // changes whenever the server must be restarted
 
-	// Launch starts a stdio server. Its context ends when the start is given up
-	// or the process has been stopped.
-	Launch func(context.Context) (Process, error)
+	// Launch starts a stdio server for a session, which is "" if the process is
+	// shared or only inspected. The context bounds the start alone.
+	Launch func(ctx context.Context, session string) (Process, error)
 
 	// URL is a Streamable HTTP endpoint, used if Launch is nil.
 	URL    string

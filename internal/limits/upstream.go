@@ -1,0 +1,90 @@
+package limits
+
+import "time"
+
+const (
+	// ServerProcesses bounds the stdio servers running at once. A Node server
+	// takes about 60 MiB. At the bound, the longest idle one makes room.
+	ServerProcesses = 64
+
+	// RemoteConnections bounds the connections to remote servers, each of which
+	// may hold a socket open for notifications.
+	RemoteConnections = 512
+
+	// ServerIdle is how long an unused connection is kept. Stopping one loses what
+	// the server held in memory, such as a browser's open page, so it is long
+	// enough for a coffee break.
+	ServerIdle = 30 * time.Minute
+
+	// ServerSweep is how often idle connections are looked for, and broken ones
+	// with subscriptions are restarted.
+	ServerSweep = 10 * time.Second
+
+	// ServerStart bounds a start and its handshake, inside the minute that clients
+	// give a call.
+	ServerStart = 45 * time.Second
+
+	// ServerInspect bounds the one-off look at a server during apply, which may be
+	// its first and slowest start.
+	ServerInspect = 2 * time.Minute
+
+	// ServerProbe is how long a stdio server gets to answer the probe for the
+	// modern protocol. Some legacy servers never do.
+	ServerProbe = 3 * time.Second
+
+	// ServerStop is how long a server gets to exit once its input is closed, and a
+	// remote one to end a stream or a session.
+	ServerStop = time.Second
+
+	// ServerStall bounds the wait for a server to take a message, and to answer a
+	// ping after a call has timed out.
+	ServerStall = 30 * time.Second
+
+	// ServerList bounds the fetching of one list, with all its pages.
+	ServerList = 45 * time.Second
+
+	// StreamOpen is how long a start waits for the stream of notifications. Some
+	// servers send no headers until they have an event.
+	StreamOpen = 500 * time.Millisecond
+
+	// RootsSettle is the pause after a legacy server is told its roots. It takes
+	// them in the background and has no way to say when it is done.
+	RootsSettle = 100 * time.Millisecond
+
+	// BackoffMin and BackoffMax bound the wait before a broken server is tried
+	// again. It doubles with each failure in a row.
+	BackoffMin = 500 * time.Millisecond
+	BackoffMax = 30 * time.Second
+
+	// ToolsFresh is how long a tool list is trusted when its server cannot announce
+	// changes, and ToolsFreshNotified when it can.
+	ToolsFresh         = 10 * time.Second
+	ToolsFreshNotified = 5 * time.Minute
+
+	// ListPages and ListBytes bound one list, so that a server cannot page forever.
+	ListPages = 10000
+	ListBytes = MessageBytes
+
+	// InputRounds bounds the input_required answers to one call.
+	InputRounds = 32
+
+	// ServerQuestions bounds a legacy server's unanswered requests on a connection.
+	ServerQuestions = 64
+
+	// QueuedNotes and QueuedNoteBytes bound the notifications waiting for one slow
+	// receiver. Later progress and log messages are dropped.
+	QueuedNotes     = 1024
+	QueuedNoteBytes = 4 << 20
+
+	// ServerSubscriptions bounds the resources watched through one connection.
+	ServerSubscriptions = 256
+
+	// Redirects bounds the redirects followed for one request.
+	Redirects = 3
+
+	// ServerLogLine bounds one line of a server's output in the log. ServerLogBurst
+	// lines are taken at once, and then ServerLogRate a second.
+	ServerLogLine  = 2 << 10
+	ServerLogBurst = 200
+	ServerLogRate  = 20
+)
