@@ -1,6 +1,8 @@
 package redact
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -9,6 +11,8 @@ import (
 
 	"github.com/postern/postern/internal/limits"
 )
+
+const longestEscape = len(`\ud83d\ude00`)
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -26,10 +30,9 @@ func (r *Redactor) find(spans []span, text string, depth int) []span {
 	for e, ok := escapes.next(); ok; {
 		start, end := len(tokenChars.trim(text[:max(0, e.start-r.reach)])), 0
 		for ; ok && (end == 0 || e.start <= end+r.reach); e, ok = escapes.next() {
-			if end < e.end+r.reach {
-				// Twice the reach, so that dense escapes do not each move the end.
-				end = tokenChars.skip(text, min(len(text), e.end+2*r.reach))
-			}
+			// With twice the reach, the escapes of the first half need no look.
+			end = tokenChars.skip(text, max(end, min(len(text), e.end+2*r.reach)))
+			escapes.skipTo(max(e.end, end-r.reach-longestEscape))
 		}
 		first := len(spans)
 		spans = r.findEscaped(spans, text[start:end], depth+1, true)
@@ -49,7 +52,7 @@ func (r *Redactor) findEscaped(spans []span, text string, depth int, percent boo
 	}
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
-	*buffer = unescape(slices.Grow((*buffer)[:0], len(text)), text, percent)
+	*buffer = unescape((*buffer)[:0], text, percent)
 	first := len(spans)
 	if spans = r.find(spans, view(*buffer), depth); len(spans) > first {
 		restore(spans[first:], text, percent)
@@ -57,17 +60,47 @@ func (r *Redactor) findEscaped(spans []span, text string, depth int, percent boo
 	return spans
 }
 
+// unescape appends text with one layer of escapes removed. It reads the same
+// escapes as the escapes type, but copies eight bytes at a time between them,
+// which is quicker where they are dense.
 func unescape(out []byte, text string, percent bool) []byte {
-	escapes, at := newEscapes(text, percent), 0
-	for e, ok := escapes.next(); ok; e, ok = escapes.next() {
-		out = append(out, text[at:e.start]...)
-		if at = e.end; e.isByte {
-			out = append(out, byte(e.value))
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	other := byte('\\')
+	if percent {
+		other = '%'
+	}
+	n := len(out)
+	out = slices.Grow(out, len(text))[:n+len(text)] // no escape is shorter than its value
+	for i := 0; i < len(text); {
+		if s := text[i:]; len(s) >= 8 {
+			w := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
+				uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
+			binary.LittleEndian.PutUint64(out[n:], w)
+			a, b := w^'\\'*ones, w^uint64(other)*ones
+			found := ((a-ones)&^a | (b-ones)&^b) & highs
+			if found == 0 {
+				i, n = i+8, n+8
+				continue
+			}
+			plain := bits.TrailingZeros64(found) / 8
+			i, n = i+plain, n+plain
+		}
+		value, length, isByte := rune(text[i]), 1, true
+		if text[i] == '\\' && i+1 < len(text) && shortEscapes[text[i+1]] != 0 {
+			value, length = rune(shortEscapes[text[i+1]]), 2
+		} else if text[i] == '\\' || text[i] == other {
+			if v, l, b := decode(text[i:]); l > 0 {
+				value, length, isByte = v, l, b
+			}
+		}
+		if i += length; isByte {
+			out[n] = byte(value)
+			n++
 		} else {
-			out = utf8.AppendRune(out, e.value)
+			n += utf8.EncodeRune(out[n:], value)
 		}
 	}
-	return append(out, text[at:]...)
+	return out[:n]
 }
 
 // restore moves spans from the unescaped text to text, never splitting an escape.
@@ -121,6 +154,15 @@ func newEscapes(text string, percent bool) escapes {
 		s.percent = indexFrom(text, 0, '%')
 	}
 	return s
+}
+
+func (s *escapes) skipTo(at int) {
+	if s.backslash < at {
+		s.backslash = indexFrom(s.text, at, '\\')
+	}
+	if s.percent < at {
+		s.percent = indexFrom(s.text, at, '%')
+	}
 }
 
 func (s *escapes) next() (escape, bool) {

@@ -154,7 +154,7 @@ func isPlaceholder(password string) bool {
 // letters are at text[i].
 func credentialAfter(scheme, text string, i int) span {
 	start := i + gramSize
-	if !hasSuffixFold(text[:start], scheme+" ") {
+	if !hasSuffixFold(text[:start], scheme) {
 		return span{}
 	}
 	return valueAt(text, start)
@@ -169,19 +169,22 @@ func valueAt(text string, start int) span {
 }
 
 func matchBearer(spans []span, text string, i int) []span {
-	if s := credentialAfter("bearer", text, i); Random(text[s.start:s.end]) {
+	if s := credentialAfter("bearer ", text, i); Random(text[s.start:s.end]) {
 		spans = append(spans, span{s.start, s.end, "bearer-token"})
 	}
 	return spans
 }
 
 func matchBasic(spans []span, text string, i int) []span {
-	s := credentialAfter("basic", text, i)
+	s := credentialAfter("basic ", text, i)
+	if n := s.end - s.start; n < 8 || n%4 != 0 {
+		return spans
+	}
 	var buffer [192]byte
 	value := text[s.start:min(s.end, s.start+base64.StdEncoding.EncodedLen(len(buffer)))]
 	var source [256]byte
 	n, err := base64.StdEncoding.Decode(buffer[:], source[:copy(source[:], value)])
-	if err != nil || n < len("a:bc") {
+	if err != nil {
 		return spans
 	}
 	hasColon := false

@@ -29,9 +29,9 @@ const (
 // A Redactor is immutable and safe for concurrent use. A nil Redactor knows the
 // credential formats and no stored secret.
 type Redactor struct {
-	// filter has a bit for the hash of each key of anchors, so that clean text
-	// costs one multiplication and one bit test a byte.
-	filter  [1 << filterBits / 64]uint64
+	// filter is 1 at the hash of each key of anchors, so that clean text costs
+	// one multiplication and one load a byte.
+	filter  [1 << filterBits]byte
 	anchors map[gram][]anchor
 	short   []string // weak secrets too short to anchor
 	reach   int      // how far from an escape a match can begin or end

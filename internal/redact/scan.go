@@ -3,7 +3,7 @@ package redact
 import "strings"
 
 const (
-	filterBits = 17
+	filterBits = 16
 	gramSize   = 4
 	// contextBytes is how far before a value its name or scheme is looked for.
 	contextBytes = 96
@@ -29,24 +29,24 @@ type anchor struct {
 func (r *Redactor) anchor(literal string, a anchor) {
 	g := gramOf(literal)
 	r.anchors[g] = append(r.anchors[g], a)
-	r.filter[g.hash()/64] |= 1 << (g.hash() % 64)
+	r.filter[g.hash()] = 1
 }
 
 // next returns the first position from i that passes the filter, or -1.
 func (r *Redactor) next(text string, i int) int {
-	filter := &r.filter
-	bit := func(s string) uint64 {
-		h := gramOf(s).hash()
-		return filter[h/64] >> (h % 64)
-	}
+	hit := func(s string) byte { return r.filter[gramOf(s).hash()] }
 	rest := text[i:]
-	for ; len(rest) >= 8; rest = rest[4:] {
-		if (bit(rest)|bit(rest[1:])|bit(rest[2:])|bit(rest[3:]))&1 != 0 {
+	for ; len(rest) >= 12; rest = rest[8:] {
+		if hit(rest)|hit(rest[1:])|hit(rest[2:])|hit(rest[3:]) != 0 {
+			break
+		}
+		if hit(rest[4:])|hit(rest[5:])|hit(rest[6:])|hit(rest[7:]) != 0 {
+			rest = rest[4:]
 			break
 		}
 	}
 	for ; len(rest) >= gramSize; rest = rest[1:] {
-		if bit(rest)&1 != 0 {
+		if hit(rest) != 0 {
 			return len(text) - len(rest)
 		}
 	}
