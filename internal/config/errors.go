@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"github.com/postern/postern/internal/visible"
 )
 
 // Error is a fault at one place in a config file.
@@ -14,10 +16,11 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	if e.Line == 0 {
-		return fmt.Sprintf("%s: %v", e.File, e.Err)
+	place := e.File
+	if e.Line > 0 {
+		place = fmt.Sprintf("%s:%d", e.File, e.Line)
 	}
-	return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err)
+	return visible.Text(place + ": " + e.Err.Error())
 }
 
 func (e *Error) Unwrap() error { return e.Err }
@@ -49,4 +52,41 @@ func oneOf(choices []string) string {
 		return strings.Join(choices, "")
 	}
 	return strings.Join(choices[:last], ", ") + " or " + choices[last]
+}
+
+// DidYouMean returns ` (did you mean "x"?)` for the choice that word is most
+// likely a slip for, or nothing when none is close.
+func DidYouMean(word string, choices []string) string {
+	best, least := "", min(len(word)/3+1, 3)+1
+	for _, choice := range choices {
+		if gap := len(choice) - len(word); gap > least || -gap > least {
+			continue
+		}
+		if d := distance(strings.ToLower(word), strings.ToLower(choice)); d < least || d == least && choice < best {
+			best, least = choice, d
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf(" (did you mean %q?)", best)
+}
+
+// distance is the Levenshtein distance in bytes.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
 }

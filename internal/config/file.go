@@ -131,6 +131,8 @@ type Server struct {
 	Args    []string          `json:"args,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	Cwd     string            `json:"cwd,omitempty"` // absolute; empty when not given
+	// Dir is the config file's folder, where a command with no Cwd starts.
+	Dir string `json:"dir,omitempty" yaml:"-"`
 
 	URL     string            `json:"url,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
@@ -169,7 +171,7 @@ type Roots struct {
 // Sandbox is what a server's process may reach. The zero value is a sandbox
 // that grants nothing.
 type Sandbox struct {
-	Off       bool     `json:"off,omitzero"`
+	Off       bool     `json:"off,omitzero" yaml:"-"`
 	Read      []string `json:"read,omitempty"`
 	Write     []string `json:"write,omitempty"`
 	Network   Network  `json:"network,omitzero"`
