@@ -5,9 +5,6 @@ const (
 	// RuleCost bounds the work of one rule on one call, in CEL's cost units.
 	// It is enough to run a short pattern over a megabyte of text.
 	RuleCost = 1_000_000
-	// RuleSteps bounds the loop turns of one rule on one call, so that a long
-	// list cannot hold up the gate.
-	RuleSteps = 10_000
 	// NumberDigits bounds the length and the exponent of a number in arguments,
 	// because exact arithmetic on 1e999999999 would take minutes.
 	NumberDigits = 400

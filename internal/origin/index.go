@@ -48,6 +48,7 @@ func keysFor(t Type, value string) []key {
 // Index is what one session has seen, within the bounds in package limits. It
 // is not safe for concurrent use, not even by readers.
 type Index struct {
+	erased   bool
 	supplied filter
 	running  []runningCall
 
@@ -76,6 +77,9 @@ func New() *Index { return &Index{} }
 // Facts in their order, and whichever Texts are left in theirs.
 func (ix *Index) Apply(r Record) {
 	f := r.Facts
+	if f.erased {
+		*ix = Index{erased: true}
+	}
 	if f.bits != nil {
 		ix.supplied.merge(f.bits)
 	}
@@ -136,7 +140,7 @@ func (ix *Index) vouch(v vouched) {
 
 // Snapshot returns one record that stands for all the Facts applied so far.
 func (ix *Index) Snapshot() Record {
-	f := Facts{supplied: ix.supplied.list(), bits: slices.Clone(ix.supplied.bits), passages: ix.announced}
+	f := Facts{supplied: ix.supplied.list(), bits: slices.Clone(ix.supplied.bits), passages: ix.announced, erased: ix.erased}
 	for _, k := range ix.order {
 		f.vouched = append(f.vouched, vouched{k, ix.vouched[k]})
 	}
@@ -174,6 +178,10 @@ func UserWords(text string, now time.Time) Record {
 	}
 	return Record{Time: now, Facts: Facts{words: []string{strings.ToValidUTF8(strings.Clone(text), "?")}}}
 }
+
+// Erased stands for records that were lost. The index forgets all before it, and
+// from then on no result vouches and all text but the user's counts as copied.
+func Erased() Record { return Record{Facts: Facts{erased: true}} }
 
 // Untrusted records text that reached the model from outside.
 func Untrusted(source, call, text string, now time.Time) Record {
@@ -226,7 +234,7 @@ func (ix *Index) Returned(source, call string, result []byte, claims []Claim, no
 	}
 	r := untrusted(t, now)
 	r.returned = call
-	if len(claims) == 0 {
+	if len(claims) == 0 || ix.erased {
 		return r
 	}
 	var own *filter

@@ -26,6 +26,7 @@ type Facts struct {
 	vouched  []vouched
 	words    []string
 	passages uint64
+	erased   bool
 }
 
 type vouched struct {
@@ -48,7 +49,7 @@ var errDamaged = errors.New("origin record is damaged or from a newer Postern")
 
 // Empty reports whether there is nothing to store.
 func (f Facts) Empty() bool {
-	return len(f.supplied)+len(f.bits)+len(f.vouched)+len(f.words) == 0 && f.passages == 0
+	return len(f.supplied)+len(f.bits)+len(f.vouched)+len(f.words) == 0 && f.passages == 0 && !f.erased
 }
 
 // Empty reports whether there is nothing to store.
@@ -56,7 +57,10 @@ func (t Text) Empty() bool { return t.body == "" }
 
 // Bytes returns the binary form, which [ParseFacts] reads.
 func (f Facts) Bytes() []byte {
-	b := append(make([]byte, 0, 16+4*len(f.supplied)+len(f.bits)+24*len(f.vouched)), format)
+	b := append(make([]byte, 0, 16+4*len(f.supplied)+len(f.bits)+24*len(f.vouched)), format, 0)
+	if f.erased {
+		b[1] = 1
+	}
 	b = binary.AppendUvarint(b, f.passages)
 	b = binary.AppendUvarint(b, uint64(4*len(f.supplied)))
 	for _, d := range f.supplied {
@@ -78,7 +82,7 @@ func (f Facts) Bytes() []byte {
 func ParseFacts(b []byte) (Facts, error) {
 	r := reader{rest: b}
 	r.failed = r.number() != format
-	f := Facts{passages: r.number()}
+	f := Facts{erased: r.number() != 0, passages: r.number()}
 	supplied, bits, values := r.field(), r.field(), r.field()
 	for n := r.number(); n > 0 && !r.failed; n-- {
 		f.words = append(f.words, string(r.field()))

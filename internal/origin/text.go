@@ -137,7 +137,7 @@ func (ix *Index) Copied(text string) (copied, sure bool) {
 	if len(runs) == 0 {
 		return false, true
 	}
-	if ix.whole < ix.announced {
+	if ix.erased || ix.whole < ix.announced {
 		return true, false
 	}
 	for _, p := range ix.passages {

@@ -1,0 +1,100 @@
+package policy
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/postern/postern/internal/config"
+)
+
+// DecideAnswer judges what the client answers when a server asks for input in
+// the middle of a call: one elicitation or sampling result, or a map of them.
+// in.Args is the call's arguments as forwarded, and in.Carries is about the answer.
+//
+// A form field that shares its name with an argument is judged as that argument,
+// by bindings, guards and rules. Any other text is content, but in a form for a
+// tool that sends, destroys or has no effect, it could be a new target, and asks.
+// Declining, and ticking a box, need nothing. The verdict's Args is the answer.
+func (p *Policy) DecideAnswer(in Input, answer Value) Verdict {
+	c := &call{Input: in, policy: p}
+	c.verdict.Args = answer
+	root, err := parse(answer)
+	answers, _ := root.(map[string]any)
+	if err != nil || answers == nil || c.Tool == nil {
+		c.find(Deny, CodeArguments, "", "the answer must be one JSON object that repeats no name")
+		return c.finish()
+	}
+	_, elicited := answers["action"].(string)
+	if _, sampled := answers["role"].(string); elicited || sampled {
+		answers = map[string]any{"answer": answers}
+	}
+	c.find(Allow, CodeEffect, "answer", "the answer adds nothing that needs a person")
+	c.checkCarries()
+	for _, name := range sortedKeys(answers) {
+		one, _ := answers[name].(map[string]any)
+		if err := c.Tool.checkNames(one, nil, nil); err != nil {
+			c.find(Deny, CodeArguments, "", "%v", err)
+		}
+		for key, v := range one {
+			form, isForm := v.(map[string]any)
+			if isForm && fold(key) == "content" && one["action"] != nil {
+				c.checkForm(form)
+			} else if fold(key) == "content" {
+				c.checkSample(v)
+			}
+		}
+	}
+	return c.finish()
+}
+
+func (c *call) checkSample(content any) {
+	c.checkTierCarried()
+	if c.Tool.Effect != config.EffectSend && len(c.Tool.content) == 0 {
+		return
+	}
+	walk(content, location{{name: "content"}}, func(at location, v any) {
+		text, _ := v.(string)
+		c.checkLinks(at, text)
+	})
+}
+
+func (c *call) checkForm(form map[string]any) {
+	t := c.Tool
+	root, _ := parse(c.Args) // it was parsed before the call ran
+	merged := map[string]any{}
+	if original, ok := root.(map[string]any); ok {
+		merged = maps.Clone(original)
+	}
+	changed := map[string]any{}
+	for _, name := range sortedKeys(form) {
+		v := form[name]
+		_, ticked := v.(bool)
+		switch {
+		case v == nil || reflect.DeepEqual(merged[name], v):
+			continue
+		case t.bound(name):
+			c.find(Deny, CodeBound, "bind."+name, "field %s is set by the session and cannot be chosen", name)
+		case slices.ContainsFunc(t.budgets, func(b budget) bool { return b.Sum != "" && b.sum.covers(location{{name: name}}) }):
+			c.find(Deny, CodeBudget, "budget."+name, "field %s counts against a budget; give it in the call's arguments", name)
+		case t.spelt[fold(name)] != nil:
+			merged[name], changed[name] = v, v
+		case ticked:
+			continue
+		case t.Effect != config.EffectRead && t.Effect != config.EffectWrite:
+			c.find(Ask, CodeEffect, "answer", "field %s of the answer is not guarded, bound or content", publicName(name))
+		}
+		c.checkTierCarried()
+	}
+	c.args = form
+	c.checkFiles()
+	if len(changed) == 0 {
+		return
+	}
+	c.args = changed
+	seen := c.checkGuards()
+	c.args = merged
+	if !c.checkRules() && (seen.guarded > 0 || seen.free != "") {
+		c.applyDefault(seen)
+	}
+}

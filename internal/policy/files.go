@@ -1,0 +1,204 @@
+package policy
+
+import (
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/origin"
+)
+
+// rooted reports whether a path means the same from any folder.
+func rooted(name string) bool {
+	return path.IsAbs(name) || name == "~" || strings.HasPrefix(name, "~/")
+}
+
+// bases returns the folders from which the server might take a relative path.
+func (c *call) bases() []string {
+	if c.Dir != "" {
+		c.private.Dir = c.Dir
+		return []string{c.Dir}
+	}
+	s := c.Tool.server
+	bases := slices.Concat(s.Roots.Folders, s.Sandbox.Write)
+	if s.Cwd != "" {
+		bases = append(bases, s.Cwd)
+	}
+	if len(bases) == 0 {
+		return s.Sandbox.Read
+	}
+	return bases
+}
+
+// readings returns each file that a server might take a path to mean, with ""
+// for one that cannot be resolved. Some servers cancel link/.. before they look
+// at the disk; the kernel follows the link first.
+func (c *call) readings(written string) []string {
+	if u, err := url.Parse(written); err == nil && u.Scheme == "file" && u.Path != "" {
+		written = u.Path
+	}
+	starts := []string{written}
+	if !rooted(written) {
+		if bases := c.bases(); len(bases) > 0 {
+			starts = nil
+			for _, base := range bases {
+				starts = append(starts, base+"/"+written)
+			}
+		}
+	}
+	var files []string
+	for _, start := range starts {
+		files = append(files, c.resolve(start))
+		if clean := path.Clean(start); clean != start && rooted(clean) {
+			files = append(files, c.resolve(clean))
+		}
+	}
+	slices.Sort(files)
+	return slices.Compact(files)
+}
+
+// direct reports whether a clean path reaches file without passing a link below
+// its base, so that naming the one is naming the other.
+func (c *call) direct(clean, file string) bool {
+	if rest, ok := strings.CutPrefix(clean, "~/"); ok {
+		return path.Join(c.resolve("~"), rest) == file
+	}
+	return !rooted(clean) && slices.ContainsFunc(c.bases(), func(base string) bool { return path.Join(c.resolve(base), clean) == file })
+}
+
+// inside reports whether a resolved file is in a folder that the operator named.
+func (c *call) inside(file, folder string) bool {
+	return slices.ContainsFunc(c.readings(folder), func(f string) bool { return f != "" && origin.Under(file, f) })
+}
+
+// checkFiles asks before a change to a file that configures or runs code outside
+// the sandbox. It needs no label: any argument that could be a path is looked at.
+func (c *call) checkFiles() {
+	t := c.Tool
+	if t.Effect == config.EffectRead || t.server.Builtin == config.BuiltinMemory {
+		return
+	}
+	walk(c.args, nil, func(at location, v any) {
+		for _, s := range at[1:] {
+			if strings.ContainsAny(s.name, "./") {
+				c.checkFile(at, s.name) // a map from path to content
+			}
+		}
+		written, _ := v.(string)
+		if written != "" && len(written) <= limits.ValueBytes && t.mayBePath(at, written) {
+			c.checkFile(at, written)
+		} else if len(written) > limits.ValueBytes && t.namedAsPath(at) {
+			c.find(Ask, CodeProtectedFile, "protected", "the path in argument %s is too long to check", at.public())
+		}
+	})
+}
+
+// prose ends the names of arguments that hold text, in which a file's name is
+// only a mention.
+var prose = []string{
+	"body", "code", "command", "comment", "content", "contents", "description", "message", "note", "observations",
+	"pattern", "prompt", "query", "reason", "script", "sql", "string", "subject", "summary", "text", "title",
+}
+
+var pathWords = []string{"path", "paths", "file", "files", "filename", "dir", "directory", "folder", "destination", "dest", "target"}
+
+func endsWith(at location, words []string) bool {
+	for _, s := range slices.Backward(at) {
+		if s.kind == stepName {
+			name := strings.ToLower(s.name)
+			return slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix(name, word) })
+		}
+	}
+	return false
+}
+
+func (t *Tool) namedAsPath(at location) bool {
+	return endsWith(at, pathWords) || slices.ContainsFunc(t.guards, func(g guard) bool { return g.typ == origin.Path && g.path.covers(at) })
+}
+
+func (t *Tool) mayBePath(at location, s string) bool {
+	return t.namedAsPath(at) || !endsWith(at, prose) && !t.isContent(at) && !strings.Contains(s, "\n") &&
+		!strings.HasPrefix(s, "http://") && !strings.HasPrefix(s, "https://")
+}
+
+func (c *call) checkFile(at location, written string) {
+	files := []string{path.Clean(written)}
+	if c.Tool.server.local() && (rooted(written) || strings.HasPrefix(written, "file:") || len(c.bases()) > 0) && c.withinLimit() {
+		files = append(files, c.readings(written)...)
+	}
+	if slices.Contains(files, "") {
+		c.find(Ask, CodeProtectedFile, "protected", "the path in argument %s cannot be resolved", at.public())
+	} else if slices.ContainsFunc(files, RunsCode) || slices.ContainsFunc(files, c.postern) {
+		c.find(Ask, CodeProtectedFile, "protected", "argument %s names a file that configures or runs code outside the sandbox", at.public())
+	} else {
+		return
+	}
+	c.doubt(at.String(), origin.Path, written, path.Base(written))
+}
+
+// postern reports whether a file is one of Postern's own.
+func (c *call) postern(file string) bool {
+	if !rooted(file) {
+		return false
+	}
+	if c.protected == nil {
+		for _, own := range c.Protected {
+			c.protected = append(c.protected, own)
+			if c.Paths != nil {
+				if resolved, err := c.Paths.Resolve(own); err == nil {
+					c.protected = append(c.protected, resolved)
+				}
+			}
+		}
+	}
+	for _, own := range c.protected {
+		if origin.Under(fold(file), fold(own)) {
+			if !slices.Contains(c.private.Protected, own) {
+				c.private.Protected = append(c.private.Protected, own)
+			}
+			return true
+		}
+	}
+	return false
+}
+
+// runsCode lists files and folders by their last segments, in lower case.
+var runsCode = []string{
+	// Agents and their clients.
+	".mcp.json", "mcp.json", "mcp_config.json", "claude_desktop_config.json", ".claude", ".claude.json", "claude-code/managed-settings.json",
+	".codex", ".gemini", ".cursor", ".windsurf", ".codeium", ".continue", ".roo", ".kiro", "postern.yaml", "postern.yml",
+	// Editors.
+	".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json", "user/settings.json", "user/tasks.json",
+	".vimrc", ".exrc", ".nvim.lua", ".vim", ".emacs", ".emacs.d", ".dir-locals.el", ".config/nvim", ".config/zed",
+	// Git, its hooks, and continuous integration.
+	".git", ".gitconfig", ".gitmodules", ".config/git", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml",
+	".github/workflows", ".gitlab-ci.yml",
+	// Shells and what they load.
+	".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout",
+	".cshrc", ".tcshrc", ".kshrc", ".config/fish", ".envrc", ".tmux.conf", ".ssh", ".local/bin",
+	// Package managers.
+	".npmrc", ".yarnrc", ".yarnrc.yml", ".cargo/config", ".cargo/config.toml", "pip.conf",
+	// What starts at login.
+	".config/autostart", ".config/systemd", ".config/environment.d", ".xprofile", ".xinitrc", "library/launchagents", "library/launchdaemons",
+}
+
+// RunsCode reports whether a clean path is, or is inside, a file or folder that
+// configures or runs code outside the sandbox. Case is ignored, as on macOS.
+func RunsCode(file string) bool {
+	file = "/" + fold(strings.TrimSpace(file)) + "/"
+	if strings.HasPrefix(file, "//etc/") || strings.HasPrefix(file, "//private/etc/") || strings.HasSuffix(file, ".code-workspace/") {
+		return true
+	}
+	// Moving a folder into the place of a listed file's parent writes that file.
+	for _, parent := range []string{"/.config/", "/.github/", "/.cargo/", "/.local/"} {
+		if strings.HasSuffix(file, parent) {
+			return true
+		}
+	}
+	// Claude Code checks whole projects out below its own folder.
+	file = strings.ReplaceAll(file, "/.claude/worktrees/", "/")
+	return slices.ContainsFunc(runsCode, func(name string) bool { return strings.Contains(file, "/"+name+"/") })
+}
