@@ -32,3 +32,28 @@ func subtreeHashes(from, to int64, hashes tlog.HashReader) ([]tlog.Hash, error) 
 	}
 	return hashes.ReadHashes(indexes)
 }
+
+// A frontier is a growing Merkle tree, held as the roots of its complete subtrees.
+type frontier struct {
+	size  int64
+	roots []tlog.Hash // largest first
+}
+
+// add appends a complete subtree, whose width must divide the tree's size. A leaf has level 0.
+func (f *frontier) add(level int, hash tlog.Hash) {
+	for n := f.size >> level; n&1 == 1; n >>= 1 {
+		last := len(f.roots) - 1
+		hash, f.roots = tlog.NodeHash(f.roots[last], hash), f.roots[:last]
+	}
+	f.roots = append(f.roots, hash)
+	f.size += 1 << level
+}
+
+// root returns the tree's hash. The tree must not be empty.
+func (f *frontier) root() tlog.Hash {
+	hash := f.roots[len(f.roots)-1]
+	for i := len(f.roots) - 2; i >= 0; i-- {
+		hash = tlog.NodeHash(f.roots[i], hash)
+	}
+	return hash
+}

@@ -1,0 +1,267 @@
+package receipt
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// NoPolicy is the policy.version of a refusal in a workspace that has no policy.
+const NoPolicy = "none"
+
+type policyID struct{ name, version string }
+
+// A policyVersion is a signed policy and the time in which it was in force.
+type policyVersion struct {
+	*Policy
+	from, until time.Time // until is zero for the latest
+}
+
+// A signedGrant is a grant event whose signature verified.
+type signedGrant struct {
+	Grant
+	statement Statement
+	granter   []Person
+}
+
+func (x *exportVerifier) addPolicy(e *Entry) {
+	if x.opts.Redecide == nil {
+		e.Policy.Document = nil
+	}
+	name, version := PolicyName(e.Policy.Workspace), &policyVersion{Policy: e.Policy, from: e.Time}
+	if previous := x.current[name]; previous != nil {
+		previous.until = e.Time
+	}
+	x.current[name], x.policies[policyID{name, e.Policy.Version}] = version, version
+}
+
+func (x *exportVerifier) policyOf(r *Receipt) *policyVersion {
+	return x.policies[policyID{r.Policy.Name, r.Policy.Version}]
+}
+
+var errNotEnrolled = errors.New("the key was not enrolled at that time")
+
+// signer checks and spends a proof made at a time. It returns the signer as the
+// roster knew them then: more than once, if they changed within ClockGrace of it.
+func (x *exportVerifier) signer(proof *Proof, at time.Time, purpose string, subject any) ([]Person, error) {
+	var then []Person
+	history, enrolled := x.roster.people[proof.Statement.Signer], Person{}
+	for i, p := range history {
+		if p.value.keyIndex(proof.Statement.KeyID) < 0 {
+			continue
+		}
+		enrolled = p.value
+		if p.from.Sub(at) <= ClockGrace && (i+1 == len(history) || at.Sub(history[i+1].from) <= ClockGrace) {
+			then = append(then, p.value)
+		}
+	}
+	if err := x.roster.checkSigner(proof, enrolled, purpose, subject); err != nil {
+		return nil, err
+	}
+	if err := x.roster.checkUnspent(proof); err != nil {
+		return nil, err
+	}
+	x.roster.spend(proof)
+	if len(then) == 0 {
+		return nil, errNotEnrolled
+	}
+	return then, nil
+}
+
+func (x *exportVerifier) checkEvent(e *Entry) {
+	if e.Proof == nil {
+		return
+	}
+	signer, err := x.signer(e.Proof, e.Time, e.Event.Type, e.Event.Subject)
+	if err != nil {
+		x.fail(ControlInvalid, "the signature on this %q event does not count: %v", e.Event.Type, err)
+		return
+	}
+	if e.Event.Type != PurposeGrant {
+		return
+	}
+	grant := &signedGrant{statement: e.Proof.Statement, granter: signer}
+	if err := json.Unmarshal(e.Event.Subject, &grant.Grant, json.RejectUnknownMembers(true)); err != nil || x.grants[grant.ID] != nil {
+		x.fail(GrantInvalid, "the grant is unreadable, or has another's id")
+		return
+	}
+	x.grants[grant.ID] = grant
+}
+
+// checkAction checks an action against the policies, people and grants before it.
+func (x *exportVerifier) checkAction(e *Entry) {
+	r, a := e.Receipt, e.Action
+	x.awaiting = e
+	unanswered := a.Decision == RequireApproval && r.Policy.Decision == Escalate && r.Approval == nil
+	if a.Decision != r.Policy.Decision && !unanswered || r.Policy.Name != PolicyName(a.Workspace) ||
+		Capability(e.ToolName()) != Capability(r.Tool.Capability) || a.DecidedAt.Sub(r.Execution.CompletedAt) > ClockGrace {
+		x.fail(EntryInconsistent, "the receipt and its entry disagree on the decision, its time, the workspace or the tool")
+	}
+	policy := x.policyOf(r)
+	if policy == nil {
+		if r.Policy.Version != NoPolicy || r.Policy.Decision != Deny || r.Approval != nil {
+			x.fail(PolicyDowngrade, "no operator signed version %q of policy %q", r.Policy.Version, r.Policy.Name)
+		}
+		return
+	}
+	if r.ran() && !x.beganWithin(e, policy.from, policy.until) {
+		x.fail(PolicyDowngrade, "version %q of policy %q was not in force when the action was decided", r.Policy.Version, r.Policy.Name)
+	}
+	switch {
+	case e.Proof != nil:
+		x.checkApproval(e, policy)
+	case r.Approval != nil && a.Grant != "":
+		x.checkToolGrant(e, policy)
+	case r.Approval != nil:
+		x.fail(ApprovalForged, "the receipt says that %q approved, but there is no signature", r.Approval.Approver.ID)
+	}
+	if a.Unlock != "" {
+		if grant := x.grantFor(e, a.Unlock); grant != nil && grant.Tier == "" {
+			x.fail(GrantInvalid, "grant %q opens no tier", a.Unlock)
+		}
+	}
+}
+
+// decidedAt returns when the gate let the action go, as nearly as the entry says.
+func (e *Entry) decidedAt() time.Time {
+	if e.Action.DecidedAt.IsZero() {
+		return e.Receipt.Execution.CompletedAt
+	}
+	return e.Action.DecidedAt
+}
+
+// lastCertain returns the time that an approval's age is measured to. Nobody
+// saw an action with an unknown outcome end, so for that it is its start.
+func (e *Entry) lastCertain() time.Time {
+	if end := e.Receipt.Execution; end.Status == Failure && end.ErrorCode == OutcomeUnknown {
+		return e.decidedAt()
+	}
+	return e.Receipt.Execution.CompletedAt
+}
+
+// beganWithin reports whether an action was decided while something was in force.
+func (x *exportVerifier) beganWithin(e *Entry, from, until time.Time) bool {
+	began := e.decidedAt()
+	if from.Sub(began) > ClockGrace || !until.IsZero() && began.Sub(until) > ClockGrace {
+		return false
+	}
+	if !until.IsZero() && e.Time.Sub(until) > AppendGrace {
+		x.report.skip(SkippedLongCall)
+	}
+	return true
+}
+
+func (x *exportVerifier) checkApproval(e *Entry, policy *policyVersion) {
+	statement := &e.Proof.Statement
+	approver, err := x.signer(e.Proof, statement.Time, PurposeApprove, e.Approval())
+	if err == nil {
+		err = e.Receipt.checkNames(statement)
+	}
+	if err != nil {
+		code := ApprovalForged
+		if errors.Is(err, ErrNonceUsed) {
+			code = ApprovalReplay
+		} else if errors.Is(err, errNotEnrolled) {
+			code = UnauthorizedApprover
+		}
+		x.fail(code, "the approval by %q does not count: %v", statement.Signer, err)
+		return
+	}
+	x.report.Approvals++
+	x.checkAuthority(e, policy, approver)
+	if e.Receipt.ran() {
+		x.checkFresh(statement.Time, e.lastCertain(), time.Duration(policy.Window))
+	}
+}
+
+// checkNames checks that the approval block tells what the statement does.
+func (r *Receipt) checkNames(s *Statement) error {
+	if r.Approval == nil || r.Approval.Approver.ID != s.Signer || !r.Approval.ApprovedAt.Equal(s.Time) {
+		return fmt.Errorf("the receipt does not name %q and the time of their signature", s.Signer)
+	}
+	return nil
+}
+
+func (x *exportVerifier) checkAuthority(e *Entry, policy *policyVersion, approver []Person) {
+	may := func(p Person) bool { return policy.MayApprove(p, e.ToolName(), e.Action.Decision) }
+	if e.Receipt.ran() && e.Action.Decision != Allow && !slices.ContainsFunc(approver, may) {
+		x.fail(UnauthorizedApprover, "the policy did not let %q answer %s for %q", approver[0].Name, e.Action.Decision, e.ToolName())
+	}
+}
+
+// grantFor returns the signed grant with an id, or nil after reporting why not.
+func (x *exportVerifier) grantFor(e *Entry, id string) *signedGrant {
+	grant := x.grants[id]
+	switch {
+	case grant == nil:
+		x.fail(GrantInvalid, "nobody signed grant %q", id)
+	case e.Receipt.ran() && (grant.Until.IsZero() || !x.beganWithin(e, grant.statement.Time, grant.Until)):
+		x.fail(GrantInvalid, "grant %q was not in force when the action was decided", id)
+	default:
+		return grant
+	}
+	return nil
+}
+
+func (x *exportVerifier) checkToolGrant(e *Entry, policy *policyVersion) {
+	a := e.Action
+	grant := x.grantFor(e, a.Grant)
+	if grant == nil {
+		return
+	}
+	elsewhere := len(a.Destinations) == 0 || slices.ContainsFunc(a.Destinations, func(d string) bool { return d != grant.Destination })
+	if grant.Tier != "" || grant.Session != a.Session || grant.Tool != e.ToolName() || grant.Destination != "" && elsewhere {
+		x.fail(GrantInvalid, "grant %q is for another session, tool or destination", a.Grant)
+	}
+	if err := e.Receipt.checkNames(&grant.statement); err != nil {
+		x.fail(ApprovalForged, "%v", err)
+	}
+	x.checkAuthority(e, policy, grant.granter)
+}
+
+// noArguments moves on from the previous line, noting if it was an action left without its arguments.
+func (x *exportVerifier) noArguments() {
+	if x.awaiting != nil {
+		x.report.skip(SkippedArguments)
+	}
+	x.awaiting, x.at.Receipt = nil, ""
+}
+
+func (x *exportVerifier) readArguments(line *argumentsLine) error {
+	e, arguments := x.awaiting, jsontext.Value(line.Arguments)
+	x.awaiting = nil
+	if e == nil {
+		x.fail(ExportAltered, "these arguments follow no valid action")
+		return nil
+	}
+	if !x.checkArguments(e.Receipt, arguments) {
+		return nil
+	}
+	policy := x.policyOf(e.Receipt)
+	switch {
+	case ExactDigest(arguments) != e.Action.ArgumentsDigest:
+		x.fail(ArgumentsHashMismatch, "the arguments are not the exact bytes that were judged and approved")
+	case policy == nil, e.Action.Decision == Deny && len(e.Action.Inputs) == 0:
+		// No rule decided: the gate refused the call on its own account.
+	case x.opts.Redecide == nil:
+		x.report.skip(SkippedRedecide)
+	default:
+		x.redecide(policy.Policy, e, arguments, line.Private)
+	}
+	return nil
+}
+
+func (x *exportVerifier) redecide(policy *Policy, e *Entry, arguments, private jsontext.Value) {
+	switch decision, err := x.opts.Redecide(policy, e, arguments, private); {
+	case err != nil:
+		x.fail(DecisionMismatch, "the recorded policy cannot have decided this: %v", err)
+	case decision != e.Action.Decision:
+		x.fail(DecisionMismatch, "the recorded policy decides %s on these arguments, not %s", decision, e.Action.Decision)
+	default:
+		x.report.Redecided++
+	}
+}
