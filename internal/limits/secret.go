@@ -14,6 +14,10 @@ const (
 	// SecretName is the length of the longest name of a stored secret.
 	SecretName = 64
 
+	// RetiredSecrets is how many replaced or removed values are still redacted,
+	// for the servers that were started with them. Refreshed tokens add to them.
+	RetiredSecrets = 256
+
 	// ShortSecret is the length below which any secret is weak: it would occur
 	// in ordinary text by chance.
 	ShortSecret = 8

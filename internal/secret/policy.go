@@ -1,0 +1,102 @@
+package secret
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/redact"
+)
+
+const reference = "${secret:"
+
+// Expand replaces each ${secret:NAME} in text with that secret. What it fills in
+// is not expanded again.
+func (s *Store) Expand(text string) (string, error) {
+	var out strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, reference)
+		out.WriteString(before)
+		if !found {
+			return out.String(), nil
+		}
+		name, after, closed := strings.Cut(rest, "}")
+		if !closed {
+			return "", errors.New("a ${secret:NAME} has no closing brace")
+		}
+		value, ok := s.Get(name)
+		if !ok {
+			return "", fmt.Errorf("%w %q: run `postern secret set %s`", ErrNotFound, name, name)
+		}
+		out.WriteString(value)
+		text = after
+	}
+}
+
+// SetInline has the credentials that a workspace's policy holds in plain text
+// redacted like stored secrets. Call it whenever a policy is loaded or applied,
+// before its servers start; they are kept in memory only.
+func (s *Store) SetInline(f *config.File) {
+	var values []string
+	add := func(name, value string) {
+		if isCredential(name, value) {
+			values = append(values, value)
+		}
+	}
+	addURL := func(address string) {
+		u, err := url.Parse(address)
+		if err != nil || u.Host == "" {
+			return
+		}
+		password, _ := u.User.Password()
+		add("password", password)
+		for name, list := range u.Query() {
+			add(name, list[0])
+		}
+	}
+	for _, server := range f.Servers {
+		for _, pairs := range []map[string]string{server.Env, server.Headers} {
+			for name, value := range pairs {
+				add(name, value)
+				addURL(value)
+			}
+		}
+		for i, arg := range server.Args {
+			name, value, joined := strings.Cut(arg, "=")
+			if !joined {
+				if name, value = "", arg; i > 0 && strings.HasPrefix(server.Args[i-1], "-") {
+					name = server.Args[i-1]
+				}
+			}
+			add(name, value)
+			addURL(arg)
+		}
+		addURL(server.URL)
+		if server.OAuth != nil {
+			add("secret", server.OAuth.ClientSecret)
+		}
+	}
+	for _, hook := range f.Notify.Webhooks {
+		add("secret", hook.Secret)
+	}
+	s.change(func() { s.inline[f.Workspace] = values })
+}
+
+// isCredential reports whether a setting's name or form says that its value is a
+// credential, and not a switch, a file or an address that has to do with one.
+func isCredential(name, value string) bool {
+	lower, random := strings.ToLower(value), redact.Random(value)
+	switch {
+	case len(value) < 4 || strings.Contains(value, reference) || strings.Contains(value, "://"):
+		return false
+	case slices.Contains([]string{"true", "false", "none", "null", "auto", "basic", "bearer", "oauth", "oauth2", "token"}, lower):
+		return false
+	case strings.IndexByte("/~.-", value[0]) >= 0 && !random:
+		return false
+	}
+	var formats *redact.Redactor
+	return redact.CredentialName(name) || random && strings.HasSuffix(strings.ToLower(name), "key") || formats.String(value) != value
+}
