@@ -1,0 +1,141 @@
+// Package credential issues and checks the bearer tokens of the agent's door.
+// Issue stores only a token's digest; a Checker turns a token back into its
+// Holder. No token here opens anything on the person's side.
+package credential
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/store"
+)
+
+// Kind says what a token is good for.
+type Kind string
+
+// The kinds of token.
+const (
+	Agent   Kind = "agent"   // a plain client: its one session
+	Host    Kind = "host"    // a team's application: opens sessions
+	Session Kind = "session" // one session that a host opened
+)
+
+// ErrUnknown is returned for a token that was never issued, or was revoked.
+var ErrUnknown = errors.New("unknown or revoked token")
+
+// Holder is whoever a token was issued to.
+type Holder struct {
+	Kind      Kind   `json:"kind"`
+	Workspace string `json:"workspace"`
+	Name      string `json:"name"`
+	Session   string `json:"session,omitempty"`
+}
+
+// NewToken returns a token of 130 random bits. Its prefix lets redactors and
+// secret scanners recognise it.
+func NewToken(kind Kind) string { return "postern_" + string(kind) + "_" + rand.Text() }
+
+func digest(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}
+
+// Issue makes token stand for h.
+func Issue(tx *store.Tx, token string, h Holder, now time.Time) error {
+	_, err := tx.Exec(`INSERT INTO credentials (digest, kind, workspace, name, session, created_at) VALUES ($1, $2, $3, $4, $5, $6)`,
+		digest(token), string(h.Kind), h.Workspace, h.Name, h.Session, now.UnixMicro())
+	return err
+}
+
+// Revoke ends every token of an agent or a host, and those of the host's
+// sessions. Call Checker.Forget once it has committed.
+func Revoke(tx *store.Tx, h Holder) error {
+	_, err := tx.Exec(`DELETE FROM credentials WHERE name = $1 AND (kind = $2 OR $2 = 'host' AND kind = 'session')`, h.Name, string(h.Kind))
+	return err
+}
+
+// RevokeSession ends the tokens of one session that a host opened.
+func RevokeSession(tx *store.Tx, session string) error {
+	_, err := tx.Exec(`DELETE FROM credentials WHERE kind = 'session' AND session = $1`, session)
+	return err
+}
+
+// Move points an agent's tokens at another session.
+func Move(tx *store.Tx, from, to string) error {
+	_, err := tx.Exec(`UPDATE credentials SET session = $1 WHERE kind = 'agent' AND session = $2`, to, from)
+	return err
+}
+
+// List returns the agents or the hosts, by name.
+func List(ctx context.Context, db *store.DB, kind Kind) ([]Holder, error) {
+	rows, err := db.Query(ctx, `SELECT DISTINCT workspace, name, session FROM credentials WHERE kind = $1 ORDER BY name`, string(kind))
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var holders []Holder
+	for rows.Next() {
+		h := Holder{Kind: kind}
+		if err := rows.Scan(&h.Workspace, &h.Name, &h.Session); err != nil {
+			return nil, err
+		}
+		holders = append(holders, h)
+	}
+	return holders, rows.Err()
+}
+
+// Checker looks tokens up, and remembers the good ones.
+type Checker struct {
+	db *store.DB
+
+	mu    sync.RWMutex
+	known map[string]Holder // by digest
+	era   int               // counts Forget, so that a slower lookup cannot undo it
+}
+
+// NewChecker returns a Checker of the tokens in db.
+func NewChecker(db *store.DB) *Checker { return &Checker{db: db, known: map[string]Holder{}} }
+
+// Check returns the token's holder, or ErrUnknown.
+func (c *Checker) Check(ctx context.Context, token string) (Holder, error) {
+	key := digest(token)
+	c.mu.RLock()
+	h, ok := c.known[key]
+	era := c.era
+	c.mu.RUnlock()
+	if ok {
+		return h, nil
+	}
+	var kind string
+	err := c.db.QueryRow(ctx, `SELECT kind, workspace, name, session FROM credentials WHERE digest = $1`, key).
+		Scan(&kind, &h.Workspace, &h.Name, &h.Session)
+	if errors.Is(err, store.ErrNoRows) {
+		return Holder{}, ErrUnknown
+	} else if err != nil {
+		return Holder{}, err
+	}
+	h.Kind = Kind(kind)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.known) >= limits.CachedCredentials {
+		clear(c.known)
+	}
+	if c.era == era {
+		c.known[key] = h
+	}
+	return h, nil
+}
+
+// Forget drops what was remembered, so that a revocation takes effect.
+func (c *Checker) Forget() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.era++
+	clear(c.known)
+}

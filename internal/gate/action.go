@@ -1,0 +1,81 @@
+package gate
+
+import (
+	"time"
+
+	"github.com/postern/postern/internal/wire"
+)
+
+// Caller is an authenticated agent in its session.
+type Caller struct{ Workspace, Agent, Session string }
+
+// Kind says what an action does.
+type Kind uint8
+
+// The kinds of action. Completion and Subscription are judged as a read of the
+// prompt or resource that they name, since both carry the agent's text to its server.
+const (
+	Tool Kind = iota
+	Resource
+	Prompt
+	Completion
+	Subscription
+)
+
+// Action is one thing that an agent wants done, by whichever door it came.
+type Action struct {
+	Caller       *Caller
+	Kind         Kind
+	Server, Name string     // Name is the server's own: a tool, a prompt or a URI
+	Params       wire.Value // the MCP params, arguments included
+	Client       wire.Client
+
+	// Each of these may be nil.
+	Notify wire.Notify // the server's progress and log messages
+	Ask    wire.Ask    // the server's questions
+	Held   func(Hold)  // when a hold begins, and every few seconds after
+
+	// Wait, if not nil, shortens the time that a held call waits.
+	Wait *time.Duration
+}
+
+// Hold is a request that waits for a person. Its link gives no power.
+type Hold struct{ ID, Link string }
+
+// Outcome is how an action ended, for the agent: a reply or a refusal.
+type Outcome struct {
+	wire.Reply
+	Refusal *Refusal
+	Receipt string // the receipt's id, once there is one
+}
+
+// Refusal says why a call did not run, or did not finish, and what to do next.
+// It reveals no protected value.
+type Refusal struct {
+	Code    string
+	Message string
+	Request string // the request's id, if the call was held
+}
+
+// The codes of refusals that the gate itself makes. The policy has its own.
+const (
+	CodeNoPolicy     = "no_policy"
+	CodeWithheld     = "withheld"
+	CodeChanged      = "definition_changed"
+	CodeBudget       = "budget_exceeded"
+	CodePending      = "approval_pending"
+	CodeSpent        = "approval_spent"
+	CodeLimit        = "limit_exceeded"
+	CodeSessionEnded = "session_ended"
+	CodeUnrecorded   = "ledger_unavailable"
+	CodeUnavailable  = "server_unavailable"
+	CodeCancelled    = "cancelled"
+	CodeAnswer       = "answer_refused"
+)
+
+// ServerInfo is what a server said of itself when it was pinned.
+type ServerInfo struct {
+	Name         string
+	Capabilities wire.Value
+	Instructions string
+}

@@ -1,0 +1,29 @@
+package limits
+
+import "time"
+
+const (
+	// PassphraseLength is the fewest characters in a new passphrase.
+	PassphraseLength = 8
+	// PassphraseDelay is the wait after a first wrong passphrase. It doubles
+	// with each further one, up to PassphraseDelayMax.
+	PassphraseDelay    = 500 * time.Millisecond
+	PassphraseDelayMax = time.Minute
+	// ProofAge is how far a proof's time may lie from the service's clock.
+	ProofAge = 2 * time.Minute
+	// ControlMessage bounds a request on the control socket; the largest is a
+	// policy with its pinned definitions.
+	ControlMessage = 64 << 20
+	// InspectServer bounds the time that apply gives one server to install,
+	// start and list its tools; InspectList bounds the last two alone.
+	InspectServer = 5 * time.Minute
+	InspectList   = 20 * time.Second
+	// RecentDecisions is how many past calls apply judges again.
+	RecentDecisions = 500
+	// LogFile bounds one day's service log. Past it, lines are dropped.
+	LogFile = 256 << 20
+	// StateLock is how long a command waits for another that holds the state.
+	StateLock = 15 * time.Second
+	// Drain is how long a stopping service lets running calls finish.
+	Drain = 10 * time.Second
+)
