@@ -22,3 +22,24 @@ const (
 	// StoreUpkeep is the least time between two looks at SQLite's files.
 	StoreUpkeep = 50 * time.Millisecond
 )
+
+// The ledger.
+const (
+	// LedgerRetry is how often a ledger that cannot be written is tried again.
+	LedgerRetry = 100 * time.Millisecond
+	// LedgerLease is how long a replica may be silent before another turns its
+	// intents into receipts. It renews the lease ten times as often.
+	LedgerLease = 10 * time.Second
+	// LedgerPage is the number of entries read in one query, so that a slow
+	// reader of an export holds nothing open.
+	LedgerPage = 256
+	// SearchResults is how many entries a search returns unless told otherwise,
+	// and MaxSearchResults the most it will.
+	SearchResults, MaxSearchResults = 50, 10_000
+	// AnchorEvery is how often checkpoints are anchored unless policy says otherwise.
+	AnchorEvery = 5 * time.Minute
+	// AnchorWait bounds one request to an anchor's URL.
+	AnchorWait = 3 * time.Second
+	// AnchorBytes bounds a checkpoint read back from an anchor. One is about 300 bytes.
+	AnchorBytes = 16 << 10
+)
