@@ -180,19 +180,31 @@ func (e brokenError) Unwrap() error { return e.cause }
 
 // refusal returns the error for a response that carries no reply. A 4xx status
 // says that the request was not acted on, unless it speaks of giving up.
-func (t *httpTransport) refusal(status int, h http.Header) error {
+func (t *httpTransport) refusal(status int, sent http.Header, body []byte) error {
 	const clientClosedRequest = 499
 	switch {
 	case status == http.StatusUnauthorized:
 		return unsent{fmt.Errorf("%w: the server answered HTTP 401, so check its headers or oauth settings", ErrUnauthorized)}
-	// The specification says 404 for a lost session; many servers say 400.
-	case (status == http.StatusNotFound || status == http.StatusBadRequest) && h.Get(wire.HeaderSession) != "":
+	case lostSession(status, sent, body):
 		t.link.expired.Store(true)
 		return errExpired
 	case status/100 == 4 && status != http.StatusRequestTimeout && status != clientClosedRequest:
 		return unsent{statusError(status)}
 	}
 	return statusError(status)
+}
+
+// lostSession reports whether a response disowns the session that was sent. The
+// specification says 404; many servers say 400, and why in words.
+func lostSession(status int, sent http.Header, body []byte) bool {
+	if sent.Get(wire.HeaderSession) == "" {
+		return false
+	}
+	if status == http.StatusBadRequest {
+		words := bytes.ToLower(body)
+		return bytes.Contains(words, []byte("session")) || bytes.Contains(words, []byte("not initialized"))
+	}
+	return status == http.StatusNotFound
 }
 
 func (t *httpTransport) send(ctx context.Context, message []byte) error {
@@ -203,7 +215,7 @@ func (t *httpTransport) send(ctx context.Context, message []byte) error {
 	}
 	resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
-		return t.refusal(resp.StatusCode, h)
+		return t.refusal(resp.StatusCode, h, nil)
 	}
 	return nil
 }

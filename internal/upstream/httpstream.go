@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -59,12 +60,15 @@ func (t *httpTransport) readReply(x *exchange, resp *http.Response, sent http.He
 	defer resp.Body.Close()
 	body, err := wire.ReadBody(resp.Body, resp.ContentLength)
 	if status := resp.StatusCode; status/100 != 2 {
-		// Modern servers give their JSON-RPC errors 4xx statuses.
+		// An error that names the request is its reply, whatever the status: the
+		// server may have run it, so it must not be sent again.
 		m, err := wire.Parse(body)
-		lost := status == http.StatusNotFound && sent.Get(wire.HeaderSession) != "" && (wire.Reply{Error: m.Error}).Code() != wire.CodeMethodNotFound
-		if err != nil || m.Error == nil || string(m.ID) != string(x.wireID()) || lost || status == http.StatusUnauthorized {
+		if err != nil || m.Error == nil || string(m.ID) != string(x.wireID()) || status == http.StatusUnauthorized {
 			t.link.out.print(fmt.Sprintf("server answered %s with HTTP %d", x.method, status), body)
-			return t.refusal(status, sent)
+			return t.refusal(status, sent, body)
+		}
+		if lostSession(status, sent, m.Error) && bytes.Contains(bytes.ToLower(m.Error), []byte("session")) {
+			t.link.expired.Store(true)
 		}
 	}
 	switch {
@@ -157,10 +161,8 @@ func (t *httpTransport) get(ctx context.Context, lastID string) (io.ReadCloser, 
 	switch status := resp.StatusCode; {
 	case status >= 500 || status == http.StatusConflict || status == http.StatusTooManyRequests:
 		return nil, statusError(status)
-	case t.streamed.Load() && (lastID == "" || status != http.StatusBadRequest):
-		return nil, t.refusal(status, h)
 	case t.streamed.Load():
-		return nil, statusError(status) // it may only be the event that was forgotten
+		return nil, t.refusal(status, h, nil)
 	}
 	// A server with no route for GET says 404 too, and its session is alive.
 	return nil, errNoStream
