@@ -1,0 +1,82 @@
+package limits
+
+import "time"
+
+const (
+	// SessionMessages bounds the MCP requests that one session has in flight, of
+	// any method. It is above SessionCalls so that the gate, whose refusals have
+	// receipts, is the first to turn calls away.
+	SessionMessages = 2 * SessionCalls
+
+	// SessionMessageBytes bounds the size of those requests together: four of the
+	// largest message.
+	SessionMessageBytes = 4 * MessageBytes
+
+	// ServiceMessages and ServiceMessageBytes bound the same over all sessions.
+	ServiceMessages     = 2 * Calls
+	ServiceMessageBytes = 32 * MessageBytes
+
+	// SessionStreams bounds one session's stdio connections and notification
+	// streams. Each window of an editor opens one or two for every server.
+	SessionStreams = 1024
+
+	// ServiceStreams bounds the same over all sessions.
+	ServiceStreams = 32768
+
+	// CredentialConnections bounds the Mcp-Session-Id values of one credential.
+	// Many clients never end theirs, so the least recently used one makes room.
+	CredentialConnections = 256
+
+	// ServiceConnections bounds the same over all credentials.
+	ServiceConnections = 16384
+
+	// ClientDescriptionBytes bounds a client's name and capabilities, which are
+	// kept for as long as it is connected. There is room for an inline icon.
+	ClientDescriptionBytes = 64 << 10
+
+	// Subscriptions bounds the resources that one connection or stream follows.
+	Subscriptions = 256
+
+	// SubscriptionURIBytes bounds the URI of each.
+	SubscriptionURIBytes = 8 << 10
+
+	// SessionParkedCalls bounds one session's calls that wait for the client to
+	// come back with answers. They also count as in flight, so this leaves room
+	// for the retries.
+	SessionParkedCalls = 64
+
+	// ParkedCall is how long such a call waits: time for a person to fill in a form.
+	ParkedCall = 10 * time.Minute
+
+	// JoinedNameLength bounds a name that Postern makes up. Clients add a prefix
+	// and cut names at 60 to 64 characters.
+	JoinedNameLength = 48
+
+	// JoinedListWait is how long a joined list waits for its slowest server.
+	// Some clients give up on a server that has not listed its tools in 10 s.
+	JoinedListWait = 5 * time.Second
+
+	// ListWait is how long one server gets to start and answer a list.
+	ListWait = time.Minute
+
+	// ClientTransfer is how long a client gets to send a request's body or take
+	// a message off the wire before it counts as gone.
+	ClientTransfer = 30 * time.Second
+
+	// ClientBacklogBytes bounds the notifications queued for a slow client.
+	// Further ones are dropped; replies never are.
+	ClientBacklogBytes = 1 << 20
+
+	// StreamBacklog bounds the change notifications that wait for one stream.
+	StreamBacklog = 64
+
+	// StreamKeepAlive is how often a quiet stream is written to, for the sake of
+	// proxies, and has its token checked again.
+	StreamKeepAlive = 15 * time.Second
+
+	// ShimHandshake is how long the stdio shim waits for the service to accept it.
+	ShimHandshake = 10 * time.Second
+
+	// ShimDrain is how long the shim waits for replies once its input has ended.
+	ShimDrain = 10 * time.Second
+)
