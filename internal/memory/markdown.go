@@ -87,12 +87,14 @@ func Parse(document []byte) ([]Entry, error) {
 // field splits a line of front matter. The key is empty for any other line.
 func field(line string) (key, value string) {
 	key, value, found := strings.Cut(line, ":")
-	if key = strings.ToLower(strings.TrimSpace(key)); !found || strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789_-") != "" {
+	if !found {
 		return "", ""
 	}
 	value, _, _ = strings.Cut(value, " #")
-	return key, strings.Trim(value, " \t\n\"'")
+	return strings.ToLower(unquote(key)), unquote(value)
 }
+
+func unquote(s string) string { return strings.Trim(strings.TrimSpace(s), `"'“”‘’`) }
 
 // frontLength returns how many of lines could be YAML front matter.
 func frontLength(lines []string) int {

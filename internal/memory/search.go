@@ -8,6 +8,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/limits"
@@ -105,16 +107,12 @@ func (s *Store) candidates(ctx context.Context, scope Scope, all []sought, n int
 		}
 		best = append(best, complete...)
 	}
-	slices.Sort(best)
-	var entries []Entry
-	for _, seq := range slices.Compact(best) {
-		found, err := s.query(ctx, scope, `seq = $4 AND tier = 0`, seq)
-		if err != nil {
-			return nil, err
-		}
-		entries = append(entries, found...)
+	// Zeros fill the list to its longest, so that a limit has one statement.
+	marks, args := make([]string, 2*n), make([]any, 2*n)
+	for i, seq := range append(best, make([]int64, 2*n-len(best))...) {
+		marks[i], args[i] = "$"+strconv.Itoa(i+4), seq
 	}
-	return entries, nil
+	return s.query(ctx, scope, `tier = 0 AND seq IN (`+strings.Join(marks, ",")+`)`, args...)
 }
 
 // withEvery returns the newest n entries that have all the words. It walks the

@@ -118,14 +118,15 @@ func (s *Store) Import(ctx context.Context, scope Scope, parsed []Entry) (Import
 
 type incoming struct {
 	Entry
-	held bool // its tier has the same text
+	held   bool // its tier has the same text
+	raised bool // only the session gave it a tier, so it leaves untiered entries alone
 }
 
 // prepare sets each entry's tier and time, and finds those that their tier holds.
 func (s *Store) prepare(ctx context.Context, scope Scope, entries []Entry) (kept []incoming, tiered int, err error) {
 	held, ids := map[config.Tier]map[string]bool{}, map[string]bool{}
 	for _, entry := range entries {
-		e := incoming{Entry: entry}
+		e := incoming{Entry: entry, raised: entry.Tier == config.TierNone && scope.TierRead != config.TierNone}
 		if e.Tier, e.Trusted = max(e.Tier, scope.TierRead), false; e.Stored.IsZero() {
 			e.Stored = time.Now()
 		}
@@ -177,12 +178,12 @@ func (s *Store) importOne(tx *store.Tx, scope Scope, e *incoming, terms []int64,
 			done.Added++
 		}
 	}
-	if known {
+	if known && !e.raised {
 		if err := s.remove(tx, scope, &old); err != nil {
 			return err
 		}
 	}
-	if e.held {
+	if e.held || known && e.raised && old.Text == e.Text {
 		return nil
 	}
 	if e.ID == "" || e.Tier != config.TierNone {

@@ -22,7 +22,11 @@ func words(text string) []string {
 }
 
 func split(text string, yield func(string)) {
-	text = norm.NFC.String(strings.Map(dropAccent, cases.Fold().String(norm.NFKD.String(text))))
+	if strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxASCII }) {
+		text = norm.NFC.String(strings.Map(dropAccent, cases.Fold().String(norm.NFKD.String(text))))
+	} else {
+		text = strings.ToLower(text)
+	}
 	start, previous := -1, rune(0)
 	for i, r := range text + " " {
 		unspaced := r > unicode.MaxLatin1 && unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul, unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar)
