@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/publicsuffix"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/visible"
 )
 
@@ -49,24 +50,52 @@ func unescapeMarkup(word string) string {
 
 // wordLinks splits a word where markup would, and looks at each piece.
 func wordLinks(word string, yield func(Type, string) bool) bool {
-	target := false // the piece is where markup expects a URL
+	target, markdown := false, false // the piece is where markup expects a URL
 	for word != "" {
-		end, skip := len(word), 0
-		for i := 0; i < len(word) && skip == 0; i++ {
-			if strings.HasPrefix(word[i:], "](") {
-				end, skip = i, 2
-			} else if strings.IndexByte("<>\"`", word[i]) >= 0 {
-				end, skip = i, 1
-			}
-		}
+		end, skip := pieceEnd(word, markdown)
 		piece := word[:end]
-		if t, s := pieceLink(piece, target); s != "" && !yield(t, s) {
-			return false
+		for rest := piece; ; {
+			t, s := pieceLink(rest, target)
+			if s == "" {
+				break
+			} else if !yield(t, s) {
+				return false
+			}
+			// A client may end the link early, and find another in what is left.
+			i := strings.IndexFunc(s, mayEndLink)
+			if i < 0 || len(s) > limits.ValueBytes {
+				break
+			}
+			_, size := utf8.DecodeRuneInString(s[i:])
+			rest = s[i+size:]
 		}
-		target = skip == 2 || strings.HasSuffix(piece, "=") || target && piece == ""
+		markdown = skip == len("](")
+		target = markdown || strings.HasSuffix(piece, "=") || target && piece == ""
 		word = word[end+skip:]
 	}
 	return true
+}
+
+// pieceEnd returns where the first piece ends, and the length of what ends it.
+func pieceEnd(word string, markdown bool) (end, skip int) {
+	depth := 0
+	for i := range len(word) {
+		switch c := word[i]; {
+		case strings.HasPrefix(word[i:], "]("):
+			return i, 2
+		case c == '<', c == '>', c == '"', c == '`', c == ')' && markdown && depth == 0:
+			return i, 1
+		case c == '(':
+			depth++
+		case c == ')':
+			depth--
+		}
+	}
+	return len(word), 0
+}
+
+func mayEndLink(r rune) bool {
+	return strings.ContainsRune(`()[]{}|',;*^~!`, r) || r >= utf8.RuneSelf && (unspaced(r) || !inHost(r))
 }
 
 // pieceLink returns the first link in a piece. It runs to the piece's end, so
@@ -127,8 +156,7 @@ func bareHost(piece string) int {
 			n = len(piece) - start
 		}
 		name, after := piece[start:start+n], piece[start+n:]
-		hasPath := len(after) > 1 && strings.IndexByte("/?#", after[0]) >= 0 && inHost(rune(after[1])) ||
-			len(after) > 1 && (after[0] == '/' || after[0] == ':' && unicode.IsDigit(rune(after[1])))
+		hasPath := len(after) > 1 && (strings.IndexByte("/?#", after[0]) >= 0 || after[0] == ':' && !fileName(name))
 		mailDomain := start > 1 && piece[start-1] == '@' && !hasPath
 		local := strings.HasPrefix(after, "@") || strings.HasPrefix(after, "+") && strings.Contains(after[:min(len(after), 64)], "@")
 		if !mailDomain && !local && linkable(name, hasPath) {
@@ -149,6 +177,12 @@ func inHost(r rune) bool {
 
 // fileEndings are top-level domains that far more often end a file's name.
 var fileEndings = []string{"cc", "java", "md", "mk", "ml", "mov", "pl", "pm", "ps", "py", "rs", "sh", "so", "tf", "zip"}
+
+// fileName reports whether a name such as setup.sh is taken for a file's.
+func fileName(name string) bool {
+	_, ending, _ := strings.Cut(name, ".")
+	return slices.Contains(fileEndings, ending)
+}
 
 func linkable(name string, hasPath bool) bool {
 	if !isASCII(name) {
@@ -180,8 +214,8 @@ func linkable(name string, hasPath bool) bool {
 		return true
 	case slices.Contains([]string{"test", "invalid", "local", "localhost", "internal"}, top):
 		return hasPath
-	case slices.Contains(fileEndings, top):
-		return hasPath || strings.Count(name, ".") > 1
+	case fileName(name):
+		return hasPath
 	}
 	top, err := domain(top)
 	if err != nil {

@@ -37,6 +37,9 @@ func hear(text string) speech {
 	}, text)
 	for t, found := range Links(spaced) {
 		add(t, found)
+		if u, err := parseURL(found); t == URL && err == nil && u.rest == "" {
+			add(Host, joinPort(u.host, u.port))
+		}
 	}
 	for word := range strings.FieldsSeq(spaced) {
 		word = strings.TrimRight(strings.TrimLeft(word, openers), closers)
@@ -45,7 +48,7 @@ func hear(text string) speech {
 			add(Email, word)
 		case strings.Contains(word, "://"):
 			add(URL, word)
-		case strings.ContainsAny(word, ".:") || word == "localhost":
+		case strings.ContainsAny(word, ".:") && !fileName(word) || word == "localhost":
 			add(Host, word)
 		}
 	}

@@ -13,9 +13,9 @@ import (
 // in.Args is the call's arguments as forwarded, and in.Carries is about the answer.
 //
 // A form field that shares its name with an argument is judged as that argument,
-// by bindings, guards and rules. Any other text is content, but in a form for a
-// tool that sends, destroys or has no effect, it could be a new target, and asks.
-// Declining, and ticking a box, need nothing. The verdict's Args is the answer.
+// by bindings, guards and rules. Any other field could be a new target, so it
+// asks unless the tool only reads or writes. Declining and ticking a box need
+// nothing. Sampled text is content. The verdict's Args is the answer.
 func (p *Policy) DecideAnswer(in Input, answer Value) Verdict {
 	c := &call{Input: in, policy: p}
 	c.verdict.Args = answer

@@ -15,6 +15,7 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/ext"
 
+	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/origin"
 )
@@ -103,9 +104,11 @@ func (c *condition) mention(e ast.Expr) error {
 	case names[1] == "calls" && len(names) > 2:
 		c.counted = append(c.counted, names[2])
 	default:
-		for own, slips := range map[string]int{"tainted": 2, "channel": 1, "calls": 1} {
-			if d := distance(names[1], own); d > 0 && d <= slips {
-				return fmt.Errorf("session.%s looks like a slip for session.%s", names[1], own)
+		// Facts can have any name, so only a near miss of these can be caught.
+		for _, own := range []string{"tainted", "channel", "calls"} {
+			near := len(names[1]) <= len(own)+1 && len(names[1]) >= len(own)-2 && strings.HasPrefix(fold(names[1]), own[:3])
+			if slip := config.DidYouMean(names[1], []string{own}); near && slip != "" && names[1] != own {
+				return fmt.Errorf("there is no session.%s%s", names[1], slip)
 			}
 		}
 		c.facts = append(c.facts, names[1])

@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -146,7 +145,7 @@ func (c *compiler) compileTools(name string, s *server, pinned []Value) {
 	}
 	for _, key := range sortedKeys(labels) {
 		if key != "*" && labelled[key] == nil {
-			c.fail(at(key), "server %s has no tool %q%s", name, key, suggest(key, names))
+			c.fail(at(key), "server %s has no tool %q%s", name, key, config.DidYouMean(key, names))
 		}
 		for _, use := range labels[key].uses {
 			c.checkArgument(use.at, use.path, labelled[key])
@@ -217,7 +216,7 @@ func (c *compiler) checkArgument(at []string, path selector, tools []*Tool) {
 	for _, leaf := range tools[0].schema.leaves() {
 		names = append(names, strings.Join(leaf, "."))
 	}
-	c.fail(at, "%s has no argument %q%s", tools[0].Capability, path.text, suggest(path.text, names))
+	c.fail(at, "%s has no argument %q%s", tools[0].Capability, path.text, config.DidYouMean(path.text, names))
 }
 
 // matching returns the tools that a pattern names, and complains if there can be
@@ -237,40 +236,9 @@ func (c *compiler) matching(at []string, pattern string) (tools []*Tool, complet
 		complete = complete && (!partial || !glob(serverPattern, name))
 	}
 	if len(tools) == 0 && complete {
-		c.fail(at, "%q matches no labelled tool%s", pattern, suggest(pattern, sortedKeys(c.offered)))
+		c.fail(at, "%q matches no labelled tool%s", pattern, config.DidYouMean(pattern, sortedKeys(c.offered)))
 	}
 	return tools, complete
-}
-
-// suggest ends a complaint about a name with the likely mend.
-func suggest(got string, names []string) string {
-	if len(names) == 0 {
-		return ""
-	}
-	best := slices.MinFunc(names, func(a, b string) int { return cmp.Compare(distance(got, a), distance(got, b)) })
-	if len(names) > 8 || distance(got, best) <= 2 {
-		return fmt.Sprintf(" (did you mean %q?)", best)
-	}
-	return fmt.Sprintf(" (there are: %q)", names)
-}
-
-// distance counts the single-letter edits between two names.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -81,6 +81,7 @@ func (c *call) finish() Verdict {
 		c.findings = append(c.findings, finding{f.Decision, f.Reason})
 		for _, d := range f.Doubts {
 			c.doubt(d.Path, d.Type, d.Value)
+			v.Destinations = append(v.Destinations, d.Value)
 		}
 	}
 	slices.SortStableFunc(c.findings, func(a, b finding) int { return cmp.Compare(a.decision, b.decision) })

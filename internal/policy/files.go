@@ -88,10 +88,14 @@ func (c *call) checkFiles() {
 			}
 		}
 		written, _ := v.(string)
-		if written != "" && len(written) <= limits.ValueBytes && t.mayBePath(at, written) {
+		if written == "" || !t.mayBePath(at, written) {
+			return
+		}
+		if len(written) > limits.ValueBytes {
+			written = path.Clean(written) // the only way that a server could open it
+		}
+		if len(written) <= limits.ValueBytes {
 			c.checkFile(at, written)
-		} else if len(written) > limits.ValueBytes && t.namedAsPath(at) {
-			c.find(Ask, CodeProtectedFile, "protected", "the path in argument %s is too long to check", at.public())
 		}
 	})
 }
@@ -127,7 +131,13 @@ func (t *Tool) mayBePath(at location, s string) bool {
 func (c *call) checkFile(at location, written string) {
 	files := []string{path.Clean(written)}
 	if c.Tool.server.local() && (rooted(written) || strings.HasPrefix(written, "file:") || len(c.bases()) > 0) && c.withinLimit() {
-		files = append(files, c.readings(written)...)
+		// A lone word is no file, unless it is a link or the argument's name says so.
+		word := !strings.ContainsAny(written, "/.") && !c.Tool.namedAsPath(at)
+		for _, file := range c.readings(written) {
+			if !word || !c.direct(written, file) {
+				files = append(files, file)
+			}
+		}
 	}
 	if slices.Contains(files, "") {
 		c.find(Ask, CodeProtectedFile, "protected", "the path in argument %s cannot be resolved", at.public())

@@ -166,5 +166,5 @@ func describeSources(from origin.Sources) string {
 			names = append(names, name)
 		}
 	}
-	return strings.Join(names, " or ")
+	return strings.Replace(strings.Join(names, " or "), " or ", ", ", max(len(names)-2, 0))
 }

@@ -12,6 +12,7 @@ package policy
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/config"
@@ -94,12 +95,13 @@ func (p *Policy) Lookup(kind Kind, server, name string) *Tool {
 		p.attachRules(&t)
 		return &t
 	}
-	found := s.match(kind, name, func(s string) string { return s })
-	if found == nil {
+	i := slices.IndexFunc(s.patterns[kind], func(t *Tool) bool { return glob(t.Name, name) })
+	if i < 0 {
 		return nil
 	}
-	// Another spelling of a URI must not slip out from under a stricter label.
-	if kind == KindResource && found.Name != name && (origin.Climbs(name) || s.match(kind, name, looseURI) != found) {
+	found := s.patterns[kind][i]
+	// Another spelling of a URI must not slip out from under a more specific label.
+	if kind == KindResource && found.Name != name && (origin.Climbs(name) || looselyMatches(s.patterns[kind][:i], name)) {
 		return nil
 	}
 	t := *found
@@ -107,14 +109,12 @@ func (p *Policy) Lookup(kind Kind, server, name string) *Tool {
 	return &t
 }
 
-func (s *server) match(kind Kind, name string, spell func(string) string) *Tool {
-	name = spell(name)
-	for _, t := range s.patterns[kind] {
-		if glob(spell(t.Name), name) {
-			return t
-		}
-	}
-	return nil
+func looselyMatches(labels []*Tool, uri string) bool {
+	uri = looseURI(uri)
+	return slices.ContainsFunc(labels, func(t *Tool) bool {
+		pattern := looseURI(t.Name)
+		return glob(pattern, uri) || glob(pattern, uri+"/")
+	})
 }
 
 // looseURI spells a URI as the most forgiving server would read it.
