@@ -45,24 +45,15 @@ func ParseCheckpoint(signed []byte) (Checkpoint, error) {
 
 // OpenCheckpoint reads a checkpoint that one of the given log keys signed.
 func OpenCheckpoint(signed []byte, keys ...string) (Checkpoint, error) {
-	if _, err := openNote(signed, keys...); err != nil {
-		return Checkpoint{}, err
-	}
-	return ParseCheckpoint(signed)
-}
-
-// openNote returns the text of a note that one of keys signed.
-func openNote(signed []byte, keys ...string) (string, error) {
 	verifiers := make([]note.Verifier, len(keys))
 	for i, key := range keys {
 		var err error
 		if verifiers[i], err = note.NewVerifier(key); err != nil {
-			return "", err
+			return Checkpoint{}, err
 		}
 	}
-	opened, err := note.Open(signed, note.VerifierList(verifiers...))
-	if err != nil {
-		return "", fmt.Errorf("not signed by the log's key: %w", err)
+	if _, err := note.Open(signed, note.VerifierList(verifiers...)); err != nil {
+		return Checkpoint{}, fmt.Errorf("not signed by the log's key: %w", err)
 	}
-	return opened.Text, nil
+	return ParseCheckpoint(signed)
 }

@@ -82,8 +82,7 @@ type headerLine struct {
 func (h *headerLine) isRange() bool { return !h.Since.IsZero() || !h.Until.IsZero() }
 func (h *headerLine) isWhole() bool { return !h.isRange() && h.ReceiptID == "" }
 
-// A noteLine is a checkpoint or the end of the export.
-type noteLine struct {
+type checkpointLine struct {
 	Kind Kind   `json:"kind"`
 	Note string `json:"note"`
 }
@@ -116,8 +115,16 @@ type argumentsLine struct {
 	Private   jsontext.Value `json:"private,omitzero"`
 }
 
-// endText is what the last line signs, given the hash of all lines before it.
-func endText(lines hash.Hash) string { return fmt.Sprintf("postern export v1\n%x\n", lines.Sum(nil)) }
+// An endLine is the last. It holds a log key's Ed25519 signature of endMessage.
+type endLine struct {
+	Kind      Kind   `json:"kind"`
+	Signature []byte `json:"signature"`
+}
+
+// endMessage is what the last line signs, given the hash of all lines before it.
+func endMessage(lines hash.Hash) []byte {
+	return fmt.Appendf(nil, "postern export v1\n%x\n", lines.Sum(nil))
+}
 
 // Write streams the export to w. What it has written when it fails does not verify.
 func (x *Export) Write(w io.Writer) error {
@@ -169,7 +176,7 @@ func (w *exportWriter) head() error {
 			return err
 		}
 		w.heads = append(w.heads, head)
-		if err := w.marshal(noteLine{kindCheckpoint, string(log.Checkpoint)}); err != nil {
+		if err := w.marshal(checkpointLine{kindCheckpoint, string(log.Checkpoint)}); err != nil {
 			return err
 		}
 	}
@@ -177,9 +184,6 @@ func (w *exportWriter) head() error {
 }
 
 func (w *exportWriter) citations() error {
-	if w.header.isWhole() && len(w.Logs) == 1 {
-		return nil // the one run has every entry before it is needed
-	}
 	for _, lines := range [][][]byte{w.Control, w.Grants} {
 		for _, line := range lines {
 			if err := w.cite(line); err != nil {
@@ -196,13 +200,17 @@ func (w *exportWriter) cite(line []byte) error {
 		return err
 	}
 	for i, head := range w.heads {
-		if head.Log == e.Log {
-			path, err := tlog.ProveRecord(head.Size, e.Seq, w.Logs[i].Hashes)
-			if err != nil {
-				return fmt.Errorf("entry %d of log %s: %w", e.Seq, e.Log, err)
-			}
-			return w.marshal(citedLine{kindCited, line, path})
+		if head.Log != e.Log {
+			continue
 		}
+		if w.header.isWhole() && len(w.Logs) == 1 {
+			return nil // the one run has every entry before it is needed
+		}
+		path, err := tlog.ProveRecord(head.Size, e.Seq, w.Logs[i].Hashes)
+		if err != nil {
+			return fmt.Errorf("entry %d of log %s: %w", e.Seq, e.Log, err)
+		}
+		return w.marshal(citedLine{kindCited, line, path})
 	}
 	return fmt.Errorf("log %s is missing", e.Log)
 }
@@ -267,9 +275,9 @@ func (w *exportWriter) entry(s Stored) error {
 }
 
 func (w *exportWriter) end() error {
-	signed, err := note.Sign(&note.Note{Text: endText(w.sum)}, w.Signer)
+	signature, err := w.Signer.Sign(endMessage(w.sum))
 	if err != nil {
 		return err
 	}
-	return w.marshal(noteLine{kindEnd, string(signed)})
+	return w.marshal(endLine{kindEnd, signature})
 }

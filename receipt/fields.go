@@ -130,21 +130,14 @@ func (p *Provenance) UnmarshalJSON(text []byte) error {
 		return err
 	}
 	for path, word := range words {
-		if !p.setWord(path, word) {
-			return fmt.Errorf("provenance cannot say %q of %q", word, path)
+		i, known := fieldIndex(path)
+		source := slices.Index(sourceWords, word)
+		if !known || source <= 0 {
+			return fmt.Errorf("%q cannot be %q", path, word)
 		}
+		p.sources[i] = Source(source)
 	}
 	return nil
-}
-
-func (p *Provenance) setWord(path, word string) bool {
-	i, known := fieldIndex(path)
-	source := slices.Index(sourceWords, word)
-	if !known || source <= 0 {
-		return false
-	}
-	p.sources[i] = Source(source)
-	return true
 }
 
 // thousandths is the completeness score of v0.2-alpha, section 4, times 1000.

@@ -19,6 +19,16 @@ const (
 	// log without counting as backdated.
 	AppendGrace = time.Minute
 
+	// maxProvenances and maxProvenanceText bound the provenance objects that the
+	// verifier remembers having parsed.
+	maxProvenances, maxProvenanceText = 256, 4 << 10
+
+	// maxCheckpoint bounds a signed checkpoint, which is some 300 bytes and may gain cosignatures.
+	maxCheckpoint = 64 << 10
+
+	// maxMessage bounds a finding's text, which may quote hostile input.
+	maxMessage = 500
+
 	// minRSABits is the smallest RSA passkey accepted, and maxRSABits keeps one
 	// signature check cheap.
 	minRSABits, maxRSABits = 2048, 8192

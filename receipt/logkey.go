@@ -2,7 +2,6 @@ package receipt
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -46,12 +45,9 @@ func (k *LogKey) Log() (string, error) {
 
 func (k *LogKey) handover() []byte { return []byte("postern log key v1\n" + k.Key + "\n") }
 
-func (k *LogKey) checkFollows(previous string) error {
-	verifier, err := note.NewVerifier(previous)
-	if err != nil || !verifier.Verify(k.handover(), k.Signature) {
-		return errors.New("the log's previous key did not sign its new one")
-	}
-	return nil
+func signedBy(logKey string, message, signature []byte) bool {
+	verifier, err := note.NewVerifier(logKey)
+	return err == nil && verifier.Verify(message, signature)
 }
 
 // A TrustKey is all that a verifier takes on trust; everything else chains from

@@ -171,9 +171,6 @@ type Skip struct {
 	Message string `json:"message"`
 }
 
-// maxMessage bounds a finding's text, which may quote hostile input.
-const maxMessage = 500
-
 func (r *Report) fail(code Code, at Place, message string) {
 	r.Failed[code]++
 	if len(r.Failures) < MaxFailures {

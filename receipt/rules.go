@@ -150,8 +150,8 @@ func (r *Roster) admitLogKey(e *Entry) (func(), error) {
 		err = r.checkOperator(e.Proof, PurposeJoin, e.LogKey)
 	case e.Proof != nil:
 		err = errors.New("only a replica's first key is signed by a person")
-	case len(keys) > 0:
-		err = e.LogKey.checkFollows(keys[len(keys)-1])
+	case len(keys) > 0 && !signedBy(last(keys), e.LogKey.handover(), e.LogKey.Signature):
+		err = errors.New("the log's previous key did not sign its new one")
 	}
 	return func() {
 		if r.firstLog == "" {

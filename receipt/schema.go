@@ -19,6 +19,9 @@ type schemaReader struct {
 	in   bytes.Buffer
 	path []byte
 
+	// Provenance is half of a receipt's text, and an emitter has few distinct ones.
+	provenances map[string]Provenance
+
 	receipt                 *Receipt
 	present                 fieldSet
 	hasProvenance, hasScore bool
@@ -93,8 +96,7 @@ func (s *schemaReader) member(name []byte) error {
 		r.Prior = new(Prior)
 	case "actor", "agent", "tool", "target", "policy", "execution", "approval.approver":
 	case "provenance":
-		s.hasProvenance = true
-		return s.object(s.source)
+		return s.provenance()
 	case "completeness_score":
 		return s.score()
 	case "version":
@@ -112,12 +114,22 @@ func (s *schemaReader) member(name []byte) error {
 	return s.object(s.member)
 }
 
-func (s *schemaReader) source(path []byte) error {
-	word, err := s.string()
-	if err == nil && !s.receipt.Provenance.setWord(string(path), string(word)) {
-		return fmt.Errorf("provenance cannot say %q of %q", word, path)
+func (s *schemaReader) provenance() error {
+	text, err := s.dec.ReadValue()
+	if err != nil || text.Kind() != '{' {
+		return errors.New("provenance must be an object")
 	}
-	return err
+	provenance, seen := s.provenances[string(text)]
+	if !seen {
+		if err := provenance.UnmarshalJSON(text); err != nil {
+			return fmt.Errorf("provenance: %w", err)
+		}
+		if len(text) <= maxProvenanceText && len(s.provenances) < maxProvenances {
+			s.provenances[string(text)] = provenance
+		}
+	}
+	s.receipt.Provenance, s.hasProvenance = provenance, true
+	return nil
 }
 
 func (s *schemaReader) score() error {
@@ -186,13 +198,14 @@ func (s *schemaReader) checkWhole() error {
 }
 
 // parseTime reads RFC 3339, which allows a lower-case t and z, but not the
-// one-digit hours and decimal commas that [time.Parse] lets through.
+// one-digit hours, decimal commas and day-long offsets that [time.Parse] lets through.
 func parseTime(text string) (time.Time, error) {
-	const shortest = "2006-01-02T15:04:05Z"
-	if len(text) < len(shortest) || text[len("2006-01-02T15")] != ':' || strings.Contains(text, ",") {
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(text))
+	_, offset := t.Zone()
+	if err != nil || text[len("2006-01-02T15")] != ':' || strings.Contains(text, ",") || max(offset, -offset) >= 24*60*60 {
 		return time.Time{}, errors.New("not RFC 3339")
 	}
-	return time.Parse(time.RFC3339, strings.ToUpper(text))
+	return t, nil
 }
 
 func isUUID(text string) bool {

@@ -85,7 +85,7 @@ type verifier struct {
 }
 
 func newVerifier(opts Options) *verifier {
-	return &verifier{opts: opts, report: &Report{Failed: map[Code]int64{}}}
+	return &verifier{opts: opts, report: &Report{Failed: map[Code]int64{}}, schema: schemaReader{provenances: map[string]Provenance{}}}
 }
 
 func (v *verifier) fail(code Code, format string, args ...any) {
@@ -137,9 +137,13 @@ func (v *verifier) checkReceipt(text jsontext.Value) *Receipt {
 // receiptHash hashes the text that was read, so that it covers even what a
 // Receipt does not keep, such as how a time was spelt.
 func (v *verifier) receiptHash(text jsontext.Value, r *Receipt) string {
-	v.buf = append(v.buf[:0], text...)
-	if err := (*jsontext.Value)(&v.buf).Canonicalize(); err != nil {
-		return "nothing"
+	// Text that reads back the same is canonical already, unless its score is so
+	// small that RFC 8785 spells it another way.
+	if v.buf = r.appendJSON(v.buf[:0]); !bytes.Equal(v.buf, text) || r.Score < 0.001 {
+		v.buf = append(v.buf[:0], text...)
+		if err := (*jsontext.Value)(&v.buf).Canonicalize(); err != nil {
+			return "nothing"
+		}
 	}
 	// The schema leaves one place where this can stand: prior_receipt's own
 	// receipt_hash follows a brace, and a string would escape the quotes.

@@ -59,6 +59,9 @@ func (x *exportVerifier) signer(proof *Proof, at time.Time, purpose string, subj
 			then = append(then, p.value)
 		}
 	}
+	if len(then) > 0 {
+		enrolled = then[len(then)-1]
+	}
 	if err := x.roster.checkSigner(proof, enrolled, purpose, subject); err != nil {
 		return nil, err
 	}

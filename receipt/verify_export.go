@@ -33,7 +33,7 @@ type exportVerifier struct {
 	stage  stage
 	header headerLine
 	sum    hash.Hash // of the lines before the last
-	end    string    // the last line's note
+	end    []byte    // the last line's signature
 	logs   map[string]*logState
 	run    *run // the one being read
 
@@ -123,7 +123,7 @@ func (x *exportVerifier) line(line []byte) error {
 	case kindArguments:
 		return decode(x, line, stageRuns, x.readArguments)
 	case kindEnd:
-		return decode(x, line, stageEnded, func(end *noteLine) error { x.end = end.Note; return x.closeRun() })
+		return decode(x, line, stageEnded, func(end *endLine) error { return x.readEnd(end, line) })
 	}
 	return x.readEntry(line)
 }
@@ -173,7 +173,7 @@ func (x *exportVerifier) readHeader(h *headerLine) error {
 	return nil
 }
 
-func (x *exportVerifier) readCheckpoint(line *noteLine) error {
+func (x *exportVerifier) readCheckpoint(line *checkpointLine) error {
 	head, err := ParseCheckpoint([]byte(line.Note))
 	if err != nil {
 		return err
@@ -201,6 +201,14 @@ func (x *exportVerifier) readCitation(line *citedLine) error {
 	}
 	log.cited[e.Seq] = true
 	return x.takeIn(e, line.Entry)
+}
+
+func (x *exportVerifier) readEnd(end *endLine, text []byte) error {
+	// Nothing signs this line, so it may be spelt only one way.
+	if exact, err := json.Marshal(end); err == nil && bytes.Equal(exact, text) {
+		x.end = end.Signature
+	}
+	return x.closeRun()
 }
 
 // takeIn learns from an entry that is not an action.
@@ -239,7 +247,7 @@ func (x *exportVerifier) conclude() {
 	case x.opts.Key.Operator != key.Operator:
 		x.fail(KeyMismatch, "the export's first operator is not the given one: its enrolments are forged, or the key is mistyped")
 	}
-	if text, err := openNote([]byte(x.end), x.concludeLogs()...); err != nil || text != endText(x.sum) {
+	if !slices.ContainsFunc(x.concludeLogs(), func(key string) bool { return signedBy(key, endMessage(x.sum), x.end) }) {
 		x.fail(ExportAltered, "the last line's signature does not cover these lines: one was changed, added, moved or removed")
 	}
 	if x.header.ReceiptID != "" && x.report.Receipts != 1 {

@@ -11,9 +11,6 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 )
 
-// maxCheckpoint bounds a signed checkpoint, which is some 300 bytes and may gain cosignatures.
-const maxCheckpoint = 64 << 10
-
 // ReadCheckpoints returns, for [Options.Since], the signed checkpoint in r or,
 // if r is an earlier export, the checkpoint of each of its logs.
 func ReadCheckpoints(r io.Reader) ([][]byte, error) {
@@ -23,7 +20,7 @@ func ReadCheckpoints(r io.Reader) ([][]byte, error) {
 		lines := bufio.NewScanner(in)
 		lines.Buffer(nil, MaxLine)
 		for lines.Scan(); lines.Scan() && kindOf(lines.Bytes()) == kindCheckpoint; {
-			var line noteLine
+			var line checkpointLine
 			if err := unmarshalStrictly(lines.Bytes(), &line); err != nil {
 				return nil, err
 			}
