@@ -24,7 +24,11 @@ type health struct {
 	owed []*receipt.Entry
 }
 
-func (h *health) faulty() bool { return h.err.Load() != nil }
+func (h *health) owes() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.owed) > 0
+}
 
 // Err returns why nothing may run now, or nil. It costs two atomic loads, so ask
 // before every call. After a fault it turns nil by itself, once the ledger takes
@@ -87,6 +91,9 @@ func (l *Ledger) keepTrying(ctx context.Context) {
 // mend writes the receipts that wait and, if it can, lets calls run again.
 func (l *Ledger) mend(ctx context.Context) error {
 	h := &l.health
+	if err := l.anchors.halted(); err != nil {
+		return err
+	}
 	if err := l.db.Write(ctx, store.Synced, l.enter); err != nil {
 		return err
 	}

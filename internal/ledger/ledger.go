@@ -237,7 +237,7 @@ func (l *Ledger) Close() error {
 	l.workers.Wait()
 	ctx := context.Background()
 	var err error
-	if l.health.faulty() {
+	if l.health.owes() {
 		err = l.mend(ctx)
 	}
 	if l.opts.AnchorFile != "" && l.Err() == nil {
