@@ -63,6 +63,10 @@ const (
 	// a message off the wire before it counts as gone.
 	ClientTransfer = 30 * time.Second
 
+	// DiscardedBytes bounds how much of an oversized HTTP body is read and thrown
+	// away, so that its sender gets to see the refusal.
+	DiscardedBytes = 4 * MessageBytes
+
 	// ClientBacklogBytes bounds the notifications queued for a slow client.
 	// Further ones are dropped; replies never are.
 	ClientBacklogBytes = 1 << 20

@@ -3,6 +3,7 @@ package mcp
 import (
 	"context"
 	"errors"
+	"io"
 	"mime"
 	"net/http"
 	"strconv"
@@ -84,6 +85,10 @@ func (x *exchange) read() (m wire.Message, ok bool) {
 	_ = control.SetReadDeadline(time.Now().Add(limits.ClientTransfer)) // not every writer has deadlines
 	body, err := wire.ReadBody(x.req.Body, x.req.ContentLength)
 	if errors.Is(err, wire.ErrTooLarge) {
+		// Many clients read nothing until they have sent everything, and would see only a reset.
+		if x.req.Header.Get("Expect") == "" && x.req.ContentLength <= limits.DiscardedBytes {
+			_, _ = io.CopyN(io.Discard, x.req.Body, limits.DiscardedBytes)
+		}
 		refuse(x.w, http.StatusRequestEntityTooLarge, nil, wire.ErrTooLarge)
 		return m, false
 	}
