@@ -1,0 +1,171 @@
+package helper
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const enterName = Name + "-enter"
+
+// Initialisation runs on the main thread and stays there, which the steps that
+// confine one thread rely on.
+func init() {
+	switch {
+	case len(os.Args) >= 4 && os.Args[0] == Name:
+		supervise(os.Args[1:])
+	case len(os.Args) == 1 && os.Args[0] == enterName:
+		exitIfFailed(enter())
+	default:
+		return
+	}
+	syscall.Exit(0)
+}
+
+func exitIfFailed(err error) {
+	if err != nil {
+		_, _ = unix.Write(setupFD, []byte(err.Error())) // nobody else is left to tell
+		syscall.Exit(1)
+	}
+}
+
+func failed(doing, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &os.PathError{Op: doing, Path: path, Err: err}
+}
+
+type descriptor int
+
+func (d descriptor) Read(b []byte) (int, error) {
+	for {
+		switch n, err := unix.Read(int(d), b); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return 0, err
+		case n == 0:
+			return 0, io.EOF
+		default:
+			return n, nil
+		}
+	}
+}
+
+// enter carries out the plan. It returns only if a step fails or none is Exec.
+func enter() error {
+	encoded, err := io.ReadAll(descriptor(setupFD))
+	if err != nil {
+		return err
+	}
+	plan, err := decode(encoded)
+	if err != nil {
+		return err
+	}
+	if err := closeOnExec(); err != nil {
+		return err
+	}
+	var args, env []string
+	var c confiner
+	for _, s := range plan {
+		switch s.Op {
+		case Arg:
+			args = append(args, s.Text)
+		case Env:
+			env = append(env, s.Text)
+		case Chdir:
+			err = failed("enter the folder", s.Path, unix.Chdir(s.Path))
+		case Limit:
+			err = lowerLimit(int(s.N), s.Text)
+		case Try:
+			if Attempt(s.N).works(s.Path) {
+				_, err = os.Stdout.WriteString(s.Text + "\n")
+			}
+		case Exec:
+			err = failed("run", s.Path, syscall.Exec(s.Path, args, env))
+		default:
+			err = c.do(s)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func lowerLimit(resource int, decimal string) error {
+	n, err := strconv.ParseUint(decimal, 10, 64)
+	if err != nil {
+		return err
+	}
+	var now unix.Rlimit
+	if err := unix.Getrlimit(resource, &now); err != nil {
+		return err
+	}
+	return os.NewSyscallError("setrlimit", unix.Setrlimit(resource, &unix.Rlimit{Cur: min(n, now.Cur), Max: min(n, now.Max)}))
+}
+
+// Attempt is something that a working sandbox refuses.
+type Attempt uint64
+
+// The attempts, each aimed at something that the prober owns.
+const (
+	ReadFile    Attempt = iota // read the file
+	CreateFile                 // create the file
+	ChangeMode                 // change the file's mode
+	ConnectTCP                 // connect to the decimal loopback port
+	ConnectUnix                // connect to the socket
+	Signal                     // check that the decimal process could be signalled
+	ReadEnviron                // read the environ file of another process
+)
+
+// Environment is all that a helper inherits.
+const Environment = "GOMAXPROCS=2"
+
+func (a Attempt) works(target string) bool {
+	number, _ := strconv.Atoi(target)
+	switch a {
+	case ReadFile:
+		_, err := os.ReadFile(target)
+		return err == nil
+	case CreateFile:
+		return os.WriteFile(target, nil, 0o600) == nil
+	case ChangeMode:
+		return os.Chmod(target, 0o400) == nil
+	case ConnectTCP:
+		return connects(unix.AF_INET, &unix.SockaddrInet4{Port: number, Addr: [4]byte{127, 0, 0, 1}})
+	case ConnectUnix:
+		return connects(unix.AF_UNIX, &unix.SockaddrUnix{Name: target})
+	case Signal:
+		return unix.Kill(number, 0) == nil
+	default:
+		// In a new namespace the number may be the helper's own.
+		b, err := os.ReadFile(target)
+		return err == nil && string(b) != Environment+"\x00"
+	}
+}
+
+func connects(family int, to unix.Sockaddr) bool {
+	fd, err := unix.Socket(family, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	return unix.Connect(fd, to) == nil
+}
+
+// closeListedOnExec marks every descriptor named in a folder, but for the
+// standard three, to be closed when the program starts.
+func closeListedOnExec(folder string) error {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+			unix.CloseOnExec(fd)
+		}
+	}
+	return err
+}

@@ -1,0 +1,157 @@
+package sandbox
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// View is the files that a program sees beyond the system's. Grants add up: a
+// path in Read that lies within one in Write is writable.
+type View struct {
+	Read  []Path // those that are missing are skipped
+	Write []Path
+	List  []Path // folders whose names it may need to list, but not read
+
+	// Protect stays read-only and in its place, even within Write.
+	Protect []string
+
+	// State is hidden and held in its place, even within Read or Write. Of what
+	// is in it the program sees only OwnRead and OwnWrite.
+	State             string
+	OwnRead, OwnWrite []string
+}
+
+// grant is a resolved path that the program may use.
+type grant struct {
+	path  string
+	kind  fs.FileMode
+	write bool
+	own   bool // within the state folder
+}
+
+// layout is a View resolved against the disk as it is now.
+type layout struct {
+	grants  []grant // parents first; none that an earlier one implies
+	links   []hop   // the symbolic links on the way to them
+	list    []string
+	state   route
+	protect []route
+}
+
+func (v *View) resolve() (*layout, error) {
+	l := &layout{}
+	if v.State != "" {
+		l.state = follow(v.State)
+	}
+	for _, name := range systemPaths() {
+		l.add(follow(name), grant{})
+	}
+	for i, p := range slices.Concat(v.Read, v.Write, v.List) {
+		r := follow(p.Name)
+		write, list := i >= len(v.Read), i >= len(v.Read)+len(v.Write)
+		switch {
+		case r.exists && r.real != p.Real:
+			return nil, fmt.Errorf("%s now leads to %s, not %s: if that is right, run `postern apply` again", p.Name, r.real, p.Real)
+		case l.state.exists && Within(r.real, l.state.real):
+			return nil, fmt.Errorf("%s is Postern's own state, which no sandbox may reach: remove it from the sandbox's folders", p.Name)
+		case list:
+			l.list = append(l.list, r.real)
+		case write && !r.exists:
+			return nil, fmt.Errorf("%s is listed under write but cannot be found: create it", p.Name)
+		default:
+			l.add(r, grant{write: write})
+		}
+	}
+	for i, name := range slices.Concat(v.OwnRead, v.OwnWrite) {
+		l.add(follow(name), grant{own: true, write: i >= len(v.OwnRead)})
+	}
+	for _, name := range v.Protect {
+		if r := follow(name); r.exists {
+			l.protect = append(l.protect, r)
+		}
+	}
+	l.prune()
+	return l, nil
+}
+
+// provided are the top folders that a sandbox has its own versions of.
+var provided = []string{"/dev", "/proc", "/tmp"}
+
+func (l *layout) add(r route, g grant) {
+	if !r.exists {
+		return
+	}
+	for _, h := range r.hops {
+		if h.target != "" && !slices.Contains(l.links, h) {
+			l.links = append(l.links, h)
+		}
+	}
+	if r.real == "/" {
+		entries, _ := os.ReadDir("/") // what cannot be listed is not granted
+		for _, entry := range entries {
+			if name := "/" + entry.Name(); name == "/tmp" || !slices.Contains(provided, name) {
+				l.add(follow(name), g)
+			}
+		}
+	} else if !Within(r.real, "/proc") && r.real != "/dev" {
+		g.path, g.kind = r.real, r.kind
+		l.grants = append(l.grants, g)
+	}
+}
+
+func (l *layout) prune() {
+	all := l.grants
+	slices.SortStableFunc(all, func(a, b grant) int {
+		if a.path == b.path && a.write != b.write {
+			return map[bool]int{true: -1, false: 1}[a.write]
+		}
+		return strings.Compare(a.path, b.path)
+	})
+	l.grants = nil
+	for _, g := range all {
+		implied := slices.ContainsFunc(l.grants, func(outer grant) bool {
+			return outer.own == g.own && (outer.write || !g.write) && Within(g.path, outer.path)
+		})
+		// A socket or a device is usable only if it is named itself.
+		if !implied || g.kind&(fs.ModeSocket|fs.ModeDevice) != 0 {
+			l.grants = append(l.grants, g)
+		}
+	}
+}
+
+// holder returns the granted folder, outside the state, that contains path.
+func (l *layout) holder(path string, write bool) (string, bool) {
+	for _, g := range l.grants {
+		if !g.own && (g.write || !write) && Within(path, g.path) {
+			return g.path, true
+		}
+	}
+	return "", false
+}
+
+// movable returns the entries on a route that the program could rename.
+func (l *layout) movable(r route) (paths []string) {
+	for _, h := range r.hops {
+		if _, ok := l.holder(filepath.Dir(h.path), true); ok && !slices.Contains(paths, h.path) {
+			paths = append(paths, h.path)
+		}
+	}
+	return paths
+}
+
+// Shows reports whether the view lets a program read, or write, a path.
+func (v *View) Shows(name string, write bool) bool {
+	l, err := v.resolve()
+	if err != nil {
+		return false
+	}
+	path := Locate(name).Real
+	hidden := l.state.exists && Within(path, l.state.real)
+	return slices.ContainsFunc(l.grants, func(g grant) bool {
+		return g.own == hidden && (g.write || !write) && Within(path, g.path)
+	})
+}
