@@ -43,6 +43,9 @@ const (
 	// InstallTime is how long npm or uv may take to install a server.
 	InstallTime = 10 * time.Minute
 
+	// InstallUnused is how long an installed package that no policy uses is kept.
+	InstallUnused = 24 * time.Hour
+
 	// InstallOutput is how much of an installer's output an error quotes.
 	InstallOutput = 2 << 10
 
@@ -70,7 +73,4 @@ const (
 	// refusals, at once and a second. Each is logged, so past the bound it waits.
 	EgressEventBurst = 2000
 	EgressEventRate  = 200
-
-	// Redirects is how many redirects a request to a remote server may follow.
-	Redirects = 5
 )

@@ -93,8 +93,9 @@ type Process struct {
 
 // ExitError says how a program ended.
 type ExitError struct {
-	Code int // as a shell reports it
-	text string
+	Code  int  // as a shell reports it
+	Limit bool // it was stopped for its memory or processes
+	text  string
 }
 
 func (e *ExitError) Error() string { return e.text }
@@ -225,21 +226,21 @@ func (p *Process) spawn(l *launch, spec *Spec) (*os.Process, *net.UnixConn, erro
 // follow collects the supervisor's reports until it ends.
 func (p *Process) follow(supervisor *os.Process, memory int64, processes int, refused func()) {
 	const killed = 128 + int(unix.SIGKILL)
-	p.err = &ExitError{killed, "its supervisor was killed"}
+	p.err = &ExitError{killed, false, "its supervisor was killed"}
 	for lines := bufio.NewScanner(p.lifeline); lines.Scan(); {
 		word, number, _ := strings.Cut(lines.Text(), " ")
 		n, _ := strconv.Atoi(number)
 		switch word {
 		case helper.ReportExit:
 			if p.err = nil; n != 0 {
-				p.err = &ExitError{n, "exit status " + number}
+				p.err = &ExitError{n, false, "exit status " + number}
 			}
 		case helper.ReportSignal:
-			p.err = &ExitError{128 + n, "signal: " + unix.Signal(n).String()}
+			p.err = &ExitError{128 + n, false, "signal: " + unix.Signal(n).String()}
 		case helper.ReportMemory:
-			p.err = &ExitError{killed, fmt.Sprintf("stopped for using more than %d MiB of memory: raise sandbox.memory if it needs that", memory>>20)}
+			p.err = &ExitError{killed, true, fmt.Sprintf("stopped for using more than %d MiB of memory: raise sandbox.memory if it needs that", memory>>20)}
 		case helper.ReportProcesses:
-			p.err = &ExitError{killed, fmt.Sprintf("stopped for running more than %d processes: raise sandbox.processes if it needs them", processes)}
+			p.err = &ExitError{killed, true, fmt.Sprintf("stopped for running more than %d processes: raise sandbox.processes if it needs them", processes)}
 		case helper.ReportNetwork:
 			if refused != nil {
 				refused()

@@ -1,0 +1,178 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/sandbox"
+	"github.com/postern/postern/internal/visible"
+)
+
+// program is a server as the operator applied it. It is part of the signed
+// policy, so it holds no argument or setting that could be a credential.
+type program struct {
+	Exec string `json:"exec"`
+	Skip int    `json:"skip,omitzero"` // leading arguments that were for npx or uv
+	Dir  string `json:"dir,omitempty"` // where uv would have run it
+
+	Files   []pinnedFile `json:"files"`
+	Package *installed   `json:"package,omitzero"`
+
+	Path    []string       `json:"path,omitempty"` // what its PATH begins with
+	Env     []string       `json:"env,omitempty"`  // what its runtime needs to find itself
+	Runtime []sandbox.Path `json:"runtime,omitempty"`
+	List    []sandbox.Path `json:"list,omitempty"`
+	Read    []sandbox.Path `json:"read,omitempty"`
+	Write   []sandbox.Path `json:"write,omitempty"`
+}
+
+// pinnedFile is an executable, an interpreter or a script.
+type pinnedFile struct {
+	Path   string `json:"path"`
+	SHA256 string `json:"sha256"`
+}
+
+type searchPathKey struct{}
+
+// WithPath has Pin look for commands in the operator's PATH. The service's own
+// is that of whichever client happened to start it.
+func WithPath(ctx context.Context, path string) context.Context {
+	return context.WithValue(ctx, searchPathKey{}, path)
+}
+
+// Pin finds a server's program and records what it is. It may install from a
+// registry, so call it only once the operator has confirmed the server. For a
+// server without a command it returns nil.
+func (l *Launcher) Pin(ctx context.Context, workspace, name string, cfg *config.Server) (jsontext.Value, error) {
+	if cfg.Command == "" {
+		return nil, nil
+	}
+	p, err := l.pin(ctx, Origin{Workspace: workspace, Server: name}, cfg)
+	if err != nil {
+		return nil, err
+	}
+	l.blocked.forget(Origin{Workspace: workspace, Server: name})
+	return json.Marshal(p)
+}
+
+func (l *Launcher) pin(ctx context.Context, origin Origin, cfg *config.Server) (*program, error) {
+	f := l.newFinder(ctx, cfg)
+	command, err := f.find(cfg.Command)
+	if err != nil {
+		return nil, err
+	}
+	job := &installation{Launcher: l, origin: origin, cfg: cfg, tool: l.newFinder(ctx, cfg)}
+	switch base := filepath.Base(cfg.Command); {
+	case base == "npx":
+		command, err = job.npx(ctx, f, command)
+	case base == "uvx", base == "uv" && len(cfg.Args) > 1 && cfg.Args[0] == "tool" && cfg.Args[1] == "run":
+		command, err = job.uvx(ctx, f, command)
+	case cfg.Sandbox.Off:
+	case base == "uv":
+		command, err = f.uvRun(cfg.Args)
+	case base == "docker", base == "podman":
+		err = fmt.Errorf("%s needs its daemon or its own namespaces, which would open the sandbox: set `sandbox: off`, and let the container confine the server", base)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p := f.program
+	if err := f.command(command, cfg.Args[p.Skip:]); err != nil {
+		return nil, err
+	}
+	if cfg.Sandbox.Off {
+		p.Runtime, p.List = nil, nil
+		return p, nil
+	}
+	p.Read, p.Write, err = locateFolders(cfg.Sandbox.Read, cfg.Sandbox.Write)
+	return p, err
+}
+
+// locateFolders resolves a sandbox's folders. It refuses one that passes through
+// a link which the sandboxed program could have made itself.
+func locateFolders(readNames, writeNames []string) (read, write []sandbox.Path, err error) {
+	for _, name := range readNames {
+		read = append(read, sandbox.Locate(name))
+	}
+	for _, name := range writeNames {
+		write = append(write, sandbox.Locate(name))
+	}
+	writable := func(path string) bool {
+		return slices.ContainsFunc(write, func(w sandbox.Path) bool { return path != w.Real && sandbox.Within(path, w.Real) })
+	}
+	for _, p := range slices.Concat(read, write) {
+		for _, link := range sandbox.Links(p.Name) {
+			if writable(link) && !writable(p.Real) {
+				return nil, nil, fmt.Errorf("%s is a link in a folder that the sandbox can write: if you mean %s, list that instead", link, p.Real)
+			}
+		}
+	}
+	return read, write, nil
+}
+
+// verify refuses a program that is not what was applied.
+func (l *Launcher) verify(p *program, sandboxed bool) error {
+	changed := func(what string, err error) error {
+		if err != nil {
+			return fmt.Errorf("its program cannot be checked (%w): run `postern apply` again", err)
+		}
+		return fmt.Errorf("%s has changed since it was applied, so the server is withheld: if you expected that, run `postern apply` again", what)
+	}
+	for _, file := range p.Files {
+		if sum, err := l.digests.file(file.Path); sum != file.SHA256 {
+			return changed(file.Path, err)
+		}
+	}
+	// Without a sandbox a server may keep its own files beside its code.
+	if p.Package != nil && sandboxed {
+		if sum, err := l.digests.tree(l.installFolder(p.Package.Folder)); sum != p.Package.Tree {
+			return changed("the installed copy of "+p.Package.Name, err)
+		}
+	}
+	return nil
+}
+
+// Describe says on one line what Pin recorded: the package and version, each
+// file's digest, and any folder that is a link. It is "" for no program.
+func Describe(pinned jsontext.Value) string {
+	var p program
+	if json.Unmarshal(pinned, &p) != nil {
+		return ""
+	}
+	var parts []string
+	if pkg := p.Package; pkg != nil {
+		parts = append(parts, fmt.Sprintf("%s %s sha256:%.12s", pkg.Name, pkg.Version, pkg.Tree))
+		if pkg.Registry != "" {
+			parts[0] += " from " + pkg.Registry
+		}
+	}
+	for _, file := range p.Files {
+		if p.Package == nil || !strings.Contains(file.Path, p.Package.Folder) {
+			parts = append(parts, fmt.Sprintf("%s sha256:%.12s", file.Path, file.SHA256))
+		}
+	}
+	for _, folder := range slices.Concat(p.Read, p.Write) {
+		if folder.Name != folder.Real {
+			parts = append(parts, folder.Name+" -> "+folder.Real)
+		}
+	}
+	return visible.Line(strings.Join(parts, ", "))
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
