@@ -13,8 +13,9 @@ import (
 // leaves the machine without TLS.
 type Remote struct {
 	Origin *url.URL
-	// Header returns the server's credentials, for each request to Origin.
-	Header func() (http.Header, error)
+	// Credentials returns, for each request to Origin, the server's headers and
+	// its URL with any secret filled in.
+	Credentials func() (*url.URL, http.Header, error)
 	// Next sends the request, and verifies certificates.
 	Next http.RoundTripper
 	// NotSent is wrapped in the error for a request that was held back.
@@ -33,10 +34,11 @@ func CheckURL(u *url.URL) error {
 
 // RoundTrip implements http.RoundTripper.
 func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
+	var filled *url.URL
 	var header http.Header
 	err := CheckURL(request.URL)
 	if err == nil && request.URL.Scheme == r.Origin.Scheme && strings.EqualFold(request.URL.Host, r.Origin.Host) {
-		header, err = r.Header()
+		filled, header, err = r.Credentials()
 	}
 	if err != nil {
 		if request.Body != nil {
@@ -44,8 +46,11 @@ func (r *Remote) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 		return nil, fmt.Errorf("%w: %w", r.NotSent, err)
 	}
-	if len(header) > 0 {
+	if filled != nil {
 		request = request.Clone(request.Context())
+		if request.URL.Path == r.Origin.Path && request.URL.RawQuery == r.Origin.RawQuery {
+			request.URL.Path, request.URL.RawPath, request.URL.RawQuery = filled.Path, filled.RawPath, filled.RawQuery
+		}
 		for name, values := range header {
 			if _, set := request.Header[name]; !set { // the protocol's own headers stand
 				request.Header[name] = values

@@ -33,7 +33,7 @@ type finder struct {
 func (l *Launcher) newFinder(ctx context.Context, cfg *config.Server) *finder {
 	operators, _ := ctx.Value(searchPathKey{}).(string)
 	search := cfg.Env["PATH"] + ":" + cmp.Or(operators, os.Getenv("PATH"))
-	return &finder{ctx, l, search, cfg.Cwd, cfg.Env, &program{}}
+	return &finder{ctx, l, search, cmp.Or(cfg.Cwd, cfg.Dir), cfg.Env, &program{}}
 }
 
 func isExecutable(path string) bool { return isFile(path) && unix.Access(path, unix.X_OK) == nil }

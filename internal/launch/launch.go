@@ -124,16 +124,24 @@ func (l *Launcher) remote(cfg *config.Server) (*http.Client, error) {
 	if err := egress.CheckURL(origin); err != nil {
 		return nil, err
 	}
-	header := func() (http.Header, error) {
+	credentials := func() (*url.URL, http.Header, error) {
+		text, err := l.options.Expand(cfg.URL)
+		if err != nil {
+			return nil, nil, fmt.Errorf("url: %w", err)
+		}
+		filled, err := url.Parse(text)
+		if err != nil {
+			return nil, nil, errors.New("a secret in its url is not URL-encoded")
+		}
 		header := make(http.Header, len(cfg.Headers))
 		for name, text := range cfg.Headers {
 			value, err := l.options.Expand(text)
 			if err != nil {
-				return nil, fmt.Errorf("header %s: %w", name, err)
+				return nil, nil, fmt.Errorf("header %s: %w", name, err)
 			}
 			header.Set(name, value)
 		}
-		return header, nil
+		return filled, header, nil
 	}
-	return &http.Client{Transport: &egress.Remote{Origin: origin, Header: header, Next: upstream.Transport(), NotSent: upstream.ErrNotSent}}, nil
+	return &http.Client{Transport: &egress.Remote{Origin: origin, Credentials: credentials, Next: upstream.Transport(), NotSent: upstream.ErrNotSent}}, nil
 }

@@ -48,7 +48,7 @@ func (job *installation) npx(ctx context.Context, f *finder, npx string) (string
 	}
 	bin := name
 	if len(packages) == 0 {
-		if local := projectProgram(job.cfg.Cwd, name); local != "" {
+		if local := projectProgram(f.dir, name); local != "" {
 			return local, nil
 		}
 		packages, bin = []string{job.input(name)}, ""

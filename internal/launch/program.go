@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -21,7 +22,7 @@ import (
 type program struct {
 	Exec string `json:"exec"`
 	Skip int    `json:"skip,omitzero"` // leading arguments that were for npx or uv
-	Dir  string `json:"dir,omitempty"` // where uv would have run it
+	Dir  string `json:"dir,omitempty"` // where it starts; "" is its private home
 
 	Files   []pinnedFile `json:"files"`
 	Package *installed   `json:"package,omitzero"`
@@ -90,10 +91,24 @@ func (l *Launcher) pin(ctx context.Context, origin Origin, cfg *config.Server) (
 	}
 	if cfg.Sandbox.Off {
 		p.Runtime, p.List = nil, nil
-		return p, nil
+	} else if p.Read, p.Write, err = locateFolders(cfg.Sandbox.Read, cfg.Sandbox.Write); err != nil {
+		return nil, err
 	}
-	p.Read, p.Write, err = locateFolders(cfg.Sandbox.Read, cfg.Sandbox.Write)
-	return p, err
+	if p.Dir = cmp.Or(p.Dir, cfg.Cwd); p.Dir == "" && (cfg.Sandbox.Off || p.uses(cfg.Dir, cfg.Args[p.Skip:])) {
+		p.Dir = cfg.Dir
+	}
+	return p, nil
+}
+
+// uses reports whether a program has anything to do with a folder. One that has
+// not is better started in its private home, where it can write.
+func (p *program) uses(dir string, args []string) bool {
+	folder := sandbox.Locate(dir).Real
+	return dir != "" && (slices.ContainsFunc(slices.Concat(p.Read, p.Write, p.List), func(granted sandbox.Path) bool {
+		return sandbox.Within(granted.Real, folder) || sandbox.Within(folder, granted.Real)
+	}) || slices.ContainsFunc(args, func(arg string) bool {
+		return arg != "" && !filepath.IsAbs(arg) && exists(filepath.Join(dir, arg))
+	}))
 }
 
 // locateFolders resolves a sandbox's folders. It refuses one that passes through

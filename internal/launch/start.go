@@ -118,7 +118,7 @@ func (l *Launcher) spec(in *instance) (*sandbox.Spec, error) {
 		return nil, err
 	}
 	spec := &sandbox.Spec{
-		Path: p.Exec, Args: []string{p.Exec}, Dir: cmp.Or(p.Dir, in.cfg.Cwd, home), Scratch: l.sessionFolder(in.Session),
+		Path: p.Exec, Args: []string{p.Exec}, Dir: cmp.Or(p.Dir, home), Scratch: l.sessionFolder(in.Session),
 		View: sandbox.View{
 			Read: slices.Concat(p.Runtime, p.Read), Write: p.Write, List: p.List,
 			State: string(l.options.Home), OwnWrite: []string{home},
