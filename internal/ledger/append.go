@@ -73,8 +73,12 @@ func (l *Ledger) add(tx *store.Tx, e *receipt.Entry) error {
 		if r.Execution.CompletedAt.IsZero() {
 			r.Execution.CompletedAt = e.Time
 		}
-		r.Seal(h.Prior)
-		h.Prior = &receipt.Prior{ID: r.ID, Hash: r.Hash}
+		var prior *receipt.Prior
+		if h.Prior.ID != "" {
+			prior = new(h.Prior)
+		}
+		r.Seal(prior)
+		h.Prior = receipt.Prior{ID: r.ID, Hash: r.Hash}
 	}
 	line, err := e.Line()
 	if err != nil {
@@ -90,7 +94,7 @@ func (l *Ledger) add(tx *store.Tx, e *receipt.Entry) error {
 		_, err = tx.Exec(deleteIntent, e.Receipt.ID)
 	case e.Kind.IsControl():
 		l.tip.chain = l.tip.chain.Extend(line)
-		_, err = tx.Exec("UPDATE ledger_chain SET chain = $1", l.seal(l.tip.chain, chainContext))
+		_, err = tx.Exec("UPDATE ledger_chain SET chain = $1", l.sealChain(l.tip.chain))
 	}
 	h.Control = l.tip.chain.Count
 	return err

@@ -1,173 +1,85 @@
 package ledger
 
 import (
-	"context"
-	"errors"
+	"encoding/binary"
 	"fmt"
 	"strconv"
-	"time"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/receipt"
 )
 
 // A head is all that is needed to extend and sign a log. It is stored sealed, so
-// it is the one thing in the database that is believed. It may gain members.
+// it is the one thing in the database that is believed.
 type head struct {
-	Log     string         `json:"log"`
-	Signer  string         `json:"signer"` // the private key
-	Holder  string         `json:"holder"` // the process that may append
-	Tree    tree           `json:"tree"`
-	Time    int64          `json:"time"`             // every later entry is later than this
-	Prior   *receipt.Prior `json:"prior,omitzero"`   // the last receipt
-	Control int64          `json:"control"`          // the control chain is at least this long
-	Resumed int64          `json:"resumed,omitzero"` // an operator gave up the checkpoints before this time
+	Log     string
+	Signer  string // the private key
+	Holder  string // the process that may append
+	Tree    tree
+	Time    int64         // every later entry is later than this
+	Prior   receipt.Prior // the last receipt, if any
+	Control int64         // the control chain is at least this long
+	Resumed int64         // an operator gave up the checkpoints before this time
 }
 
-// The tip is the log as the transaction in hand has left it.
-type tip struct {
-	head   head
-	chain  receipt.Chain
-	sealed []byte // the head in the database
-	fresh  bool   // read in this transaction; only a fleet needs that
+// fields lists the head's members in their stored order. It may grow at the
+// end: members that a stored head lacks are zero.
+func (h *head) fields() []any {
+	return []any{&h.Log, &h.Signer, &h.Holder, &h.Tree.Size, &h.Tree.Peaks, &h.Time, &h.Prior.ID, &h.Prior.Hash, &h.Control, &h.Resumed}
+}
+
+func headContext(number int64) string { return "head " + strconv.FormatInt(number, 10) }
+
+func (l *Ledger) sealHead(number int64, h *head) []byte {
+	return l.seal(headContext(number), h.fields()...)
+}
+
+func (l *Ledger) openHead(number int64, sealed []byte, h *head) error {
+	return l.unseal(sealed, headContext(number), h.fields()...)
 }
 
 const chainContext = "control chain"
 
-func headContext(number int64) string { return "head " + strconv.FormatInt(number, 10) }
+func (l *Ledger) sealChain(c receipt.Chain) []byte { return l.seal(chainContext, &c.Count, &c.Head) }
 
-func (l *Ledger) seal(v any, context string) []byte {
-	plain, err := json.Marshal(v)
-	if err != nil {
-		panic(err) // the types sealed here always marshal
+func (l *Ledger) openChain(sealed []byte, c *receipt.Chain) error {
+	return l.unseal(sealed, chainContext, &c.Count, &c.Head)
+}
+
+// seal encrypts fields, each a varint that is the number itself or the length of
+// the bytes that follow. Every commit seals a head, and JSON would cost a tenth
+// of the commit.
+func (l *Ledger) seal(context string, fields ...any) []byte {
+	plain := make([]byte, 0, 1024)
+	for _, field := range fields {
+		switch v := field.(type) {
+		case *int64:
+			plain = binary.AppendVarint(plain, *v)
+		case *string:
+			plain = append(binary.AppendVarint(plain, int64(len(*v))), *v...)
+		case *[]byte:
+			plain = append(binary.AppendVarint(plain, int64(len(*v))), *v...)
+		}
 	}
 	return l.key.Seal(plain, []byte(context))
 }
 
-func (l *Ledger) unseal(sealed []byte, context string, v any) error {
+// unseal reverses seal. What opens was written by seal, so its lengths hold.
+func (l *Ledger) unseal(sealed []byte, context string, fields ...any) error {
 	plain, err := l.key.Open(sealed, []byte(context))
 	if err != nil {
 		return fmt.Errorf("%w: its %s does not open with this folder's master key", ErrAltered, context)
 	}
-	return json.Unmarshal(plain, v)
-}
-
-func (l *Ledger) loadTip(tx *store.Tx) (t tip, err error) {
-	var chain []byte
-	err = tx.QueryRow("SELECT head, chain FROM ledger_logs, ledger_chain WHERE number = $1", l.number).Scan(&t.sealed, &chain)
-	if errors.Is(err, store.ErrNoRows) {
-		return t, fmt.Errorf("%w: its head is missing", ErrAltered)
-	} else if err != nil {
-		return t, err
+	for _, field := range fields {
+		n, width := binary.Varint(plain)
+		plain = plain[width:]
+		switch v := field.(type) {
+		case *int64:
+			*v = n
+		case *string:
+			*v, plain = string(plain[:n]), plain[n:]
+		case *[]byte:
+			*v, plain = plain[:n], plain[n:]
+		}
 	}
-	if err := l.unseal(t.sealed, headContext(l.number), &t.head); err != nil {
-		return t, err
-	}
-	err = l.unseal(chain, chainContext, &t.chain)
-	return t, err
-}
-
-// enter lets the calling write change l.tip. The change is stored once for the
-// whole commit, and is undone if the write or its commit fails.
-func (l *Ledger) enter(tx *store.Tx) error {
-	before := l.tip
-	tx.OnRollback(func() { l.tip = before })
-	tx.BeforeCommit(l, l.saveHead)
-	return l.refresh(tx)
-}
-
-// refresh reads what other replicas may have changed: the control chain, the
-// head's time, and who holds the log.
-func (l *Ledger) refresh(tx *store.Tx) error {
-	if !l.db.Shared() || l.tip.fresh {
-		return nil
-	}
-	stored, err := l.loadTip(tx)
-	if err != nil {
-		return err
-	}
-	if stored.head.Holder != l.holder || stored.head.Tree.Size != l.tip.head.Tree.Size || stored.chain.Count < l.tip.chain.Count {
-		return ErrTakenOver
-	}
-	l.tip, l.tip.fresh = stored, true
-	stale := func() { l.tip.fresh = false }
-	tx.OnCommit(stale)
-	tx.OnRollback(stale)
 	return nil
 }
-
-// saveHead stores the head, provided that the stored one is still this process's.
-func (l *Ledger) saveHead(tx *store.Tx) error {
-	sealed, before := l.seal(&l.tip.head, headContext(l.number)), l.tip.sealed
-	changed, err := tx.Exec("UPDATE ledger_logs SET head = $1 WHERE number = $2 AND head = $3", sealed, l.number, before)
-	if err != nil {
-		return err
-	}
-	if changed == 0 {
-		return ErrTakenOver
-	}
-	l.tip.sealed = sealed
-	tx.OnRollback(func() { l.tip.sealed = before })
-	return nil
-}
-
-// A log is one replica's, as of one head.
-type log struct {
-	number int64
-	head
-}
-
-const selectHeads = "SELECT number, head FROM ledger_logs ORDER BY number"
-
-// logs returns every log's committed head.
-func (l *Ledger) logs(ctx context.Context) ([]log, error) {
-	return l.scanLogs(l.db.Query(ctx, selectHeads))
-}
-
-func (l *Ledger) scanLogs(rows *store.Rows, err error) ([]log, error) {
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var logs []log
-	for rows.Next() {
-		var g log
-		var sealed []byte
-		if err := rows.Scan(&g.number, &sealed); err != nil {
-			return nil, err
-		}
-		if err := l.unseal(sealed, headContext(g.number), &g.head); err != nil {
-			return nil, err
-		}
-		logs = append(logs, g)
-	}
-	return logs, rows.Err()
-}
-
-// changeHeads applies change to every log's head, and returns the results.
-func (l *Ledger) changeHeads(tx *store.Tx, change func(*head)) ([]log, error) {
-	if err := l.enter(tx); err != nil {
-		return nil, err
-	}
-	logs, err := l.scanLogs(tx.Query(selectHeads))
-	if err != nil {
-		return nil, err
-	}
-	for i := range logs {
-		g := &logs[i]
-		if g.number == l.number {
-			change(&l.tip.head)
-			g.head = l.tip.head
-			continue
-		}
-		change(&g.head)
-		if _, err := tx.Exec("UPDATE ledger_logs SET head = $1 WHERE number = $2", l.seal(&g.head, headContext(g.number)), g.number); err != nil {
-			return nil, err
-		}
-	}
-	return logs, nil
-}
-
-func fromMicros(t int64) time.Time { return time.UnixMicro(t).UTC() }

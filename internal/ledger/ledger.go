@@ -215,11 +215,11 @@ func (l *Ledger) addLog(tx *store.Tx, private string, joining bool) (err error) 
 	case l.number == 1 && leftovers:
 		return fmt.Errorf("%w: it has entries and no head", ErrAltered)
 	case l.number == 1:
-		if _, err := tx.Exec("INSERT INTO ledger_chain VALUES (1, $1)", l.seal(receipt.Chain{}, chainContext)); err != nil {
+		if _, err := tx.Exec("INSERT INTO ledger_chain VALUES (1, $1)", l.sealChain(receipt.Chain{})); err != nil {
 			return err
 		}
 	}
-	empty := l.seal(head{Log: l.name, Signer: private, Holder: l.holder}, headContext(l.number))
+	empty := l.sealHead(l.number, &head{Log: l.name, Signer: private, Holder: l.holder})
 	if _, err := tx.Exec("INSERT INTO ledger_logs VALUES ($1, $2, $3, 0)", l.number, l.opts.Replica, empty); err != nil {
 		return err
 	}

@@ -209,7 +209,7 @@ func (l *Ledger) chain(ctx context.Context) (chain receipt.Chain, err error) {
 	if err != nil && !errors.Is(err, store.ErrNoRows) {
 		return chain, err
 	}
-	err = l.unseal(sealed, chainContext, &chain)
+	err = l.openChain(sealed, &chain)
 	return chain, err
 }
 

@@ -10,8 +10,8 @@ import (
 // complete subtrees, largest first, one for each set bit of its size. That is
 // enough to append and to find the root, without reading anything stored.
 type tree struct {
-	Size  int64  `json:"size"`
-	Peaks []byte `json:"peaks"`
+	Size  int64
+	Peaks []byte
 }
 
 // push returns the tree with one more leaf, and the hashes of the subtrees that

@@ -43,3 +43,7 @@ const (
 	// AnchorBytes bounds a checkpoint read back from an anchor. One is about 300 bytes.
 	AnchorBytes = 16 << 10
 )
+
+// BackupFile bounds each file that a backup carries beside the database. They
+// are tokens and small records.
+const BackupFile = 1 << 20
