@@ -96,7 +96,10 @@ func (c *checker) workspace() {
 	for _, kind := range sortedKeys(f.Known) {
 		c.valueType(place{"known", kind}, kind)
 	}
-	c.paths(place{"known", "path"}, f.Known["path"])
+	for i, pattern := range f.Known["path"] {
+		name := strings.TrimPrefix(pattern, "=") // one exact value
+		f.Known["path"][i] = strings.TrimSuffix(pattern, name) + c.path(place{"known", "path"}.item(i), name)
+	}
 	c.rules(f.Rules)
 }
 

@@ -1,5 +1,7 @@
 package limits
 
+import "time"
+
 const (
 	// ConfigBytes bounds postern.yaml. Ten thousand labelled tools take under
 	// a quarter of it.
@@ -24,4 +26,8 @@ const (
 	// ClientFileBytes bounds an MCP client's config. Claude Code keeps its
 	// history in the same file, which grows to tens of megabytes.
 	ClientFileBytes = 128 << 20
+
+	// HookTimeout is how long `postern connect` tells Claude Code to wait for the
+	// hook. A hook that times out lets the call run, so it must answer sooner.
+	HookTimeout = 2 * time.Minute
 )
