@@ -19,6 +19,8 @@ import (
 type Grant struct {
 	ID string `json:"id"`
 	By string `json:"by"` // the person who gave it
+	// Signed is the time of their statement, which receipts under the grant quote.
+	Signed time.Time `json:"signed"`
 
 	Tier config.Tier `json:"tier,omitzero"`
 
