@@ -62,7 +62,7 @@ const (
 	ToolsFreshNotified = 5 * time.Minute
 
 	// ListPages and ListBytes bound one list, so that a server cannot page forever.
-	ListPages = 10000
+	ListPages = 2000
 	ListBytes = MessageBytes
 
 	// InputRounds bounds the input_required answers to one call.
@@ -87,4 +87,25 @@ const (
 	ServerLogLine  = 2 << 10
 	ServerLogBurst = 200
 	ServerLogRate  = 20
+)
+
+const (
+	// LoginWait is how long a person has to finish an OAuth login in the browser.
+	LoginWait = 10 * time.Minute
+
+	// PendingLogins bounds the logins that are begun and not finished.
+	PendingLogins = 32
+
+	// OAuthRequest bounds one request to an authorization server.
+	OAuthRequest = 30 * time.Second
+
+	// OAuthMetadataBytes bounds a server's protected-resource metadata.
+	OAuthMetadataBytes = 1 << 20
+
+	// OAuthScopes bounds the scopes remembered for the next login, which a server
+	// can add to.
+	OAuthScopes = 128
+
+	// TokenMargin is how long before its expiry a token is renewed, at most.
+	TokenMargin = time.Minute
 )

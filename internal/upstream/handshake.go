@@ -100,15 +100,25 @@ func refused(err error) bool {
 func (l *link) discover(ctx context.Context) error {
 	l.modern.Store(true)
 	result, err := l.ask(ctx, wire.MethodDiscover, nil)
+	if refusal, ok := errors.AsType[*ReplyError](err); ok && refusal.Reply.Code() == wire.CodeUnsupportedVersion {
+		if !offersModern(wire.Get(refusal.Reply.Error, "data", "supported")) {
+			return errNoVersion
+		}
+		// The specification has the client retry with a version that is offered.
+		result, err = l.ask(ctx, wire.MethodDiscover, nil)
+	}
 	if err != nil {
 		return err
 	}
-	versions := slices.Collect(wire.Elements(wire.Get(result, "supportedVersions")))
-	if !slices.ContainsFunc(versions, func(v wire.Value) bool { return wire.GetString(v) == wire.VersionModern }) {
+	if !offersModern(wire.Get(result, "supportedVersions")) {
 		return errNoVersion
 	}
 	l.learn(wire.VersionModern, result, wire.Get(result, "_meta", wire.MetaServerInfo))
 	return nil
+}
+
+func offersModern(versions wire.Value) bool {
+	return slices.ContainsFunc(slices.Collect(wire.Elements(versions)), func(v wire.Value) bool { return wire.GetString(v) == wire.VersionModern })
 }
 
 func (l *link) initialize(ctx context.Context) error {

@@ -95,12 +95,15 @@ func (p *Pool) started(le *lease, h *health, l *link, err error, out *output) {
 		return
 	case le.ctx.Err() != nil:
 		le.err = errRetired
+	case errors.Is(err, ErrUnauthorized):
+		// One user's login says nothing about the server's health for the others.
+		if le.err = err; le.slot.key.user == "" {
+			h.failure = err.Error()
+		}
 	default:
 		le.err = fmt.Errorf("the server did not start: %w", err)
 		h.version, h.failure = "", out.explain(le.err).Error()
-		if !errors.Is(err, ErrUnauthorized) {
-			h.starts.fail(le.err)
-		}
+		h.starts.fail(le.err)
 	}
 	p.detach(le)
 }

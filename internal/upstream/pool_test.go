@@ -182,7 +182,10 @@ func TestServerThatStopsReading(t *testing.T) {
 		err := r.try("a", echo, time.Second)
 		r.equal("the call stuck in the pipe has an unknown outcome", err != nil && !errors.Is(err, ErrNotSent), true)
 		r.equal("the one behind it was not sent", errors.Is(r.try("a", echo, time.Second), ErrNotSent), true)
-		r.equal("nor one with time to spare", errors.Is(r.try("a", echo, time.Hour), ErrNotSent), true)
+		began := time.Now()
+		if err := r.try("a", echo, time.Hour); err != nil && !errors.Is(err, ErrNotSent) || time.Since(began) > 2*limits.ServerStall {
+			r.Errorf("a call with time to spare: %v after %v", err, time.Since(began))
+		}
 		time.Sleep(2 * limits.ServerStall)
 		r.run("a", echo)
 		r.expectProcesses(2, 1)

@@ -171,7 +171,15 @@ type outline struct {
 }
 
 func (o *outline) write(data []byte) {
-	for _, c := range data {
+	for i := 0; i < len(data); i++ {
+		if o.quoted && !o.escaped && o.run > limits.MessageIDBytes {
+			// Nothing more of this string is kept, so leap over its plain stretches.
+			if next := data[i:min(i+64, len(data))]; bytes.IndexByte(next, '"') < 0 && bytes.IndexByte(next, '\\') < 0 {
+				i += len(next) - 1
+				continue
+			}
+		}
+		c := data[i]
 		keep := o.depth <= 1
 		switch {
 		case o.quoted:
