@@ -42,7 +42,7 @@ const (
 	// exactly, which keeps a short session small.
 	OriginExactDigests = 2048
 	// OriginFilterBytes is the size of the Bloom filter that takes over from
-	// there. At 100,000 distinct words it mistakes about 1 new word in 100 for
+	// there. At 100,000 distinct words it mistakes about 2 new words in 100 for
 	// one of the model's, and such a mistake asks a person.
 	OriginFilterBytes = 128 << 10
 	// OriginRunningCalls bounds the unanswered calls whose words are kept apart,

@@ -1,9 +1,13 @@
 package origin
 
 import (
+	"encoding/binary"
+	"html"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -29,56 +33,55 @@ const (
 )
 
 // eachWord calls f for each run of letters and digits in s, with its digest,
-// ignoring case, and with whether it follows the last run without a space.
+// ignoring case, and with whether it follows the last run without a space. In a
+// script without spaces, each letter is a run.
 func eachWord(s string, f func(digest uint32, joined bool)) {
 	if !isASCII(s) {
 		s = norm.NFKC.String(s)
 	}
 	h, inWord, joined := uint32(fnvStart), false, false
 	for i := 0; i < len(s); {
-		r, size, letter, alone := rune(s[i]), 1, alphanumeric(s[i]), false
+		for ; i < len(s) && wordBytes[s[i]] != 0; i++ {
+			h, inWord = (h^uint32(wordBytes[s[i]]))*fnvPrime, true
+		}
+		r, size := utf8.DecodeRuneInString(s[i:])
+		i += size
+		alone := false
 		if r >= utf8.RuneSelf {
-			r, size = utf8.DecodeRuneInString(s[i:])
-			if visible.Hidden(r) && !unicode.IsSpace(r) {
-				i += size
+			letter := unicode.In(r, unicode.L, unicode.M, unicode.N)
+			if alone = letter && unspaced(r); visible.Hidden(r) && !unicode.IsSpace(r) {
+				continue
+			} else if letter && !alone {
+				h, inWord = (h^uint32(unicode.ToLower(r)))*fnvPrime, true
 				continue
 			}
-			r, letter, alone = unicode.ToLower(r), unicode.In(r, unicode.L, unicode.M, unicode.N), unspaced(r)
 		}
-		i += size
-		if inWord && (!letter || alone) {
+		if inWord {
 			f(h, joined)
 			h, inWord, joined = fnvStart, false, true
 		}
-		switch {
-		case letter && alone:
+		if alone {
 			f((h^uint32(r))*fnvPrime, joined)
-			joined = true
-		case letter:
-			if r < utf8.RuneSelf {
-				r |= 0x20
-			}
-			h, inWord = (h^uint32(r))*fnvPrime, true
-		case r <= ' ':
-			joined = false
 		}
+		joined = alone || joined && r > ' '
 	}
 	if inWord {
 		f(h, joined)
 	}
 }
 
-// eachDigest calls f for each word of s and each joined pair of words.
-func eachDigest(s string, f func(uint32)) {
-	var last uint32
-	eachWord(s, func(word uint32, joined bool) {
-		f(word)
-		if joined {
-			f((last*fnvPrime+1)*fnvPrime ^ word)
+// wordBytes maps each ASCII letter and digit to its lower case, and all else to 0.
+var wordBytes = func() (table [256]byte) {
+	for c := range byte(utf8.RuneSelf) {
+		if alphanumeric(c) {
+			table[c] = c | 0x20
 		}
-		last = word
-	})
-}
+	}
+	return table
+}()
+
+// pair returns the digest of two joined words.
+func pair(first, second uint32) uint32 { return (first*fnvPrime+1)*fnvPrime ^ second }
 
 // squashed returns the digest that s would have as a single word.
 func squashed(s string) uint32 {
@@ -91,34 +94,65 @@ func squashed(s string) uint32 {
 	return h
 }
 
-// digests returns the digests of some strings, most repeats left out.
-func digests(texts []string) []uint32 {
-	var list []uint32
-	var recent [1024]uint32
-	add := func(d uint32) {
-		if slot := &recent[d*0x9e3779b1>>22]; *slot != d || d == 0 {
-			*slot = d
-			list = append(list, d)
-		}
+// digestList collects digests, leaving out most repeats.
+type digestList struct {
+	list   []uint32
+	recent [2048]uint32
+	last   uint32
+}
+
+func (l *digestList) add(d uint32) {
+	if slot := &l.recent[d*0x9e3779b1>>21]; *slot != d || d == 0 {
+		*slot, l.list = d, append(l.list, d)
 	}
+}
+
+func (l *digestList) word(d uint32, joined bool) {
+	if l.add(d); joined {
+		l.add(pair(l.last, d))
+	}
+	l.last = d
+}
+
+// digests returns the digests of some strings, and of what their escapes hide.
+func digests(texts []string) []uint32 {
+	var l digestList
 	for _, s := range texts {
-		eachDigest(s, add)
+		l.list = slices.Grow(l.list, len(s)/8+2)
+		eachWord(s, l.word)
 		if len(s) <= shortValue {
-			add(squashed(s))
+			l.add(squashed(s))
 		}
-		if !strings.ContainsAny(s, `%&\`) {
+		if !strings.Contains(s, "%") && !strings.Contains(s, "&#") && !strings.Contains(s, `\u`) {
 			continue
 		}
 		for word := range strings.FieldsSeq(s) {
-			if plain, err := url.PathUnescape(word); err == nil && plain != word {
-				eachDigest(plain, add)
-			}
-			if strings.Contains(word, ";") && strings.Contains(word, "&#") {
-				eachDigest(unescapeMarkup(word), add)
+			if plain := unescape(word); plain != word {
+				eachWord(plain, l.word)
 			}
 		}
 	}
-	return list
+	return l.list
+}
+
+var escapes = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(%[[:xdigit:]]{2})+|\\u[[:xdigit:]]{4}|&#[xX]?[[:xdigit:]]+;`)
+})
+
+// unescape undoes the escapes of URLs, JSON and HTML, as a server might.
+func unescape(word string) string {
+	if !strings.ContainsAny(word, `%#\`) {
+		return word
+	}
+	return escapes().ReplaceAllStringFunc(word, func(m string) string {
+		if m[0] == '%' {
+			m, _ = url.PathUnescape(m) // the pattern admits only good escapes
+			return m
+		} else if m[0] == '\\' {
+			m = "&#x" + m[2:] + ";"
+		}
+		return html.UnescapeString(m)
+	})
 }
 
 // spellings returns the ways in which the model may have written a value that a
@@ -150,13 +184,13 @@ type filter struct {
 	bits  []byte
 }
 
-func probes(d uint32) (at [4]uint32) {
+// probe returns a digest's four bits, which share one 64-bit word of the filter
+// so that a look-up reads memory once.
+func (f *filter) probe(d uint32) (word []byte, mask uint64) {
 	x := uint64(d) * 0x9e3779b97f4a7c15
 	x = (x ^ x>>32) * 0xd6e8feb86659fd93
-	for i := range at {
-		at[i] = (uint32(x>>40) + uint32(i)*(uint32(x>>16)|1)) % (limits.OriginFilterBytes * 8)
-	}
-	return at
+	at := x >> 44 % (limits.OriginFilterBytes / 8) * 8
+	return f.bits[at : at+8], 1<<(x>>20&63) | 1<<(x>>26&63) | 1<<(x>>32&63) | 1<<(x>>38&63)
 }
 
 func (f *filter) add(list []uint32) {
@@ -171,9 +205,8 @@ func (f *filter) add(list []uint32) {
 			f.exact[d] = struct{}{}
 			continue
 		}
-		for _, at := range probes(d) {
-			f.bits[at/8] |= 1 << (at % 8)
-		}
+		word, mask := f.probe(d)
+		binary.LittleEndian.PutUint64(word, binary.LittleEndian.Uint64(word)|mask)
 	}
 }
 
@@ -206,18 +239,16 @@ func (f *filter) has(d uint32) bool {
 		_, ok := f.exact[d]
 		return ok
 	}
-	for _, at := range probes(d) {
-		if f.bits[at/8]&(1<<(at%8)) == 0 {
-			return false
-		}
-	}
-	return true
+	word, mask := f.probe(d)
+	return binary.LittleEndian.Uint64(word)&mask == mask
 }
 
 // holds reports whether the whole of s was supplied.
 func (f *filter) holds(s string) bool {
-	all := true
-	eachDigest(s, func(d uint32) { all = all && f.has(d) })
+	all, last := true, uint32(0)
+	eachWord(s, func(d uint32, joined bool) {
+		all, last = all && f.has(d) && (!joined || f.has(pair(last, d))), d
+	})
 	return all || f.has(squashed(s))
 }
 

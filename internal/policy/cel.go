@@ -14,6 +14,7 @@ import (
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/ext"
+	"cel.dev/cel-go/interpreter"
 
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/limits"
@@ -27,6 +28,7 @@ type condition struct {
 	facts     []string
 	counted   []string // keys of session.calls
 	heuristic bool     // it calls copied()
+	costly    bool     // it can take more than one pass over its inputs
 }
 
 // callVariable hands the call to helpers that need it. No rule can spell it.
@@ -81,15 +83,21 @@ func compileCondition(when string) (*condition, error) {
 			return nil, err
 		}
 	}
-	c.program, err = env.Program(checked, cel.CostLimit(limits.RuleCost))
+	options := []cel.ProgramOption{cel.OptimizeRegex(interpreter.MatchesRegexOptimization)}
+	if c.costly {
+		options = append(options, cel.CostLimit(limits.RuleCost))
+	}
+	c.program, err = env.Program(checked, options...)
 	return c, err
 }
 
 // mention notes what one expression reads.
 func (c *condition) mention(e ast.Expr) error {
-	if e.Kind() == ast.CallKind && e.AsCall().FunctionName() == "copied" {
-		c.heuristic = true
-	}
+	// Metering doubles the time of a rule, so one that cannot run away is spared it.
+	function := e.AsCall().FunctionName()
+	c.costly = c.costly || e.Kind() == ast.ComprehensionKind ||
+		slices.Contains([]string{"matches", "replace", "indexOf", "lastIndexOf", "join", "format"}, function)
+	c.heuristic = c.heuristic || function == "copied"
 	switch names := fieldPath(e); {
 	case len(names) < 2:
 	case names[0] == "args":

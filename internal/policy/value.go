@@ -34,13 +34,21 @@ func parse(text []byte) (any, error) {
 }
 
 func parseNext(dec *jsontext.Decoder) (any, error) {
+	if dec.PeekKind() == '"' {
+		raw, err := dec.ReadValue()
+		if err != nil {
+			return nil, err
+		} else if bytes.IndexByte(raw, '\\') < 0 {
+			return string(raw[1 : len(raw)-1]), nil
+		}
+		text, err := jsontext.AppendUnquote(nil, raw)
+		return string(text), err
+	}
 	token, err := dec.ReadToken()
 	if err != nil {
 		return nil, err
 	}
 	switch token.Kind() {
-	case '"':
-		return token.String(), nil
 	case 't', 'f':
 		return token.Bool(), nil
 	case '0':
