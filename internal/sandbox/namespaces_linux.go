@@ -30,6 +30,11 @@ func (l *launch) isolate(spec *Spec, layout *layout, abi int, rights map[string]
 
 	l.add(helper.NewRoot, "", "", 0)
 	l.furnish(spec, rights)
+	dir := follow(spec.Dir)
+	scaffolds := layout.scaffolds(dir.real)
+	for _, folder := range scaffolds {
+		l.add(helper.Mount, folder, "tmpfs,mode=755", plain)
+	}
 	l.show(layout, false)
 	if !spec.Host {
 		l.attr.Cloneflags |= unix.CLONE_NEWNET
@@ -42,18 +47,38 @@ func (l *launch) isolate(spec *Spec, layout *layout, abi int, rights map[string]
 	for _, link := range layout.links {
 		l.add(helper.Link, link.path, link.target, 0)
 	}
-	if spec.Dir != "" {
-		dir := follow(spec.Dir)
-		for _, h := range dir.hops {
-			if h.target != "" {
-				l.add(helper.Link, h.path, h.target, 0)
-			}
+	for _, h := range dir.hops {
+		if h.target != "" {
+			l.add(helper.Link, h.path, h.target, 0)
 		}
-		l.add(helper.Folder, dir.real, "", 0)
 	}
-	l.add(helper.Seal, "/", "", 0)
+	l.add(helper.Folder, dir.real, "", 0)
+	for _, folder := range append(scaffolds, "/") {
+		l.add(helper.Seal, folder, "", 0)
+	}
 	l.add(helper.Pivot, "", "", 0)
 	l.env = append(l.env, "TMPDIR=/tmp")
+}
+
+// scaffolds returns the folders in the private /tmp that exist only to lead to
+// something of the host's. They are sealed, or what a program wrote to one would
+// seem to be saved.
+func (l *layout) scaffolds(dir string) (folders []string) {
+	paths := []string{dir + "/", l.state.real}
+	for _, g := range l.grants {
+		paths = append(paths, g.path)
+	}
+	for _, link := range l.links {
+		paths = append(paths, link.path)
+	}
+	for _, path := range paths {
+		rest, inTemp := strings.CutPrefix(path, "/tmp/")
+		top, _, deeper := strings.Cut(rest, "/")
+		if _, granted := l.holder("/tmp/"+top, false); inTemp && deeper && !granted && !slices.Contains(folders, "/tmp/"+top) {
+			folders = append(folders, "/tmp/"+top)
+		}
+	}
+	return folders
 }
 
 // furnish adds the sandbox's own /proc, /dev and /tmp.
