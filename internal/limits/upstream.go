@@ -79,6 +79,11 @@ const (
 	// ServerSubscriptions bounds the resources watched through one connection.
 	ServerSubscriptions = 256
 
+	// SocketIdle is how long an unused socket to a remote server is kept. Common
+	// servers close theirs after 5 s, and a call that crossed such a close would
+	// have an unknown outcome.
+	SocketIdle = 4 * time.Second
+
 	// Redirects bounds the redirects followed for one request.
 	Redirects = 3
 

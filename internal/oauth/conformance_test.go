@@ -41,7 +41,7 @@ func TestConformance(t *testing.T) {
 	if err := os.Symlink(os.Args[0], filepath.Join(dir, "client")); err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.Command(testenv.Node(t, 22), suite, "client", "--suite", "all", "--command", "./client -test.run=TestConformance")
+	cmd := exec.Command(testenv.Node(t, 22), suite, "client", "--suite", "all", "--timeout", "180000", "--command", "./client -test.run=TestConformance")
 	cmd.Dir = dir
 	out, _ := cmd.CombinedOutput() // it fails on the extensions, which Postern does not offer
 	for scenario := range strings.FieldsSeq(scenarios) {

@@ -39,7 +39,7 @@ func (e statusError) Error() string {
 
 var sharedTransport = sync.OnceValue(func() *http.Transport {
 	t := http.DefaultTransport.(*http.Transport).Clone()
-	t.MaxIdleConnsPerHost = t.MaxIdleConns
+	t.MaxIdleConnsPerHost, t.IdleConnTimeout = t.MaxIdleConns, limits.SocketIdle
 	return t
 })
 
@@ -125,8 +125,9 @@ func (t *httpTransport) requestHeader(x *exchange) http.Header {
 }
 
 // do makes one request. It follows only redirects that keep the method and the
-// origin, so credentials and arguments go nowhere else.
-func (t *httpTransport) do(ctx context.Context, method string, h http.Header, body []byte) (*http.Response, error) {
+// origin, so credentials and arguments go nowhere else. A request that is
+// harmless may be sent again if its socket turns out to have been closed.
+func (t *httpTransport) do(ctx context.Context, method string, h http.Header, body []byte, harmless bool) (*http.Response, error) {
 	target := t.endpoint
 	for redirects := 0; ; redirects++ {
 		req := (&http.Request{Method: method, URL: target, Header: h}).WithContext(ctx)
@@ -134,6 +135,10 @@ func (t *httpTransport) do(ctx context.Context, method string, h http.Header, bo
 			// Without GetBody, net/http cannot send the body a second time.
 			req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 			h.Set("Content-Type", "application/json")
+		}
+		if harmless && body != nil {
+			req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+			h["X-Idempotency-Key"] = nil // read by net/http, and not sent
 		}
 		resp, err := t.client.Do(req)
 		if err != nil {
@@ -209,7 +214,7 @@ func lostSession(status int, sent http.Header, body []byte) bool {
 
 func (t *httpTransport) send(ctx context.Context, message []byte) error {
 	h := t.header()
-	resp, err := t.do(ctx, http.MethodPost, h, message)
+	resp, err := t.do(ctx, http.MethodPost, h, message, true)
 	if err != nil {
 		return err
 	}
@@ -227,7 +232,7 @@ func (t *httpTransport) close() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limits.ServerStop)
 	defer cancel()
-	if resp, err := t.do(ctx, http.MethodDelete, h, nil); err == nil {
+	if resp, err := t.do(ctx, http.MethodDelete, h, nil, true); err == nil {
 		resp.Body.Close()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/postern/postern/internal/wire"
@@ -79,6 +80,24 @@ func TestFailedCallIsNotSentAgain(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestListingSurvivesAClosedSocket(t *testing.T) {
+	var dropped atomic.Bool
+	onHTTP(t, script{Modern: true, Silent: true}, func(next http.Handler) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get(wire.HeaderMethod) == wire.MethodListTools && !dropped.Swap(true) {
+				panic(http.ErrAbortHandler)
+			}
+			next.ServeHTTP(w, r)
+		}
+	}, func(r *rig) {
+		c := r.conn("a")
+		synctest.Wait()
+		_, err := c.Tools(r.Context())
+		r.must(err)
+		r.equal("dropped", dropped.Load(), true)
+	})
 }
 
 func TestBrokenStreamIsResumed(t *testing.T) {

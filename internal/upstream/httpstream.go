@@ -25,7 +25,7 @@ func (t *httpTransport) start(ctx context.Context, x *exchange) error {
 		}
 	})
 	h := t.requestHeader(x)
-	resp, err := t.do(request, http.MethodPost, h, wire.AppendRequest(nil, x.wireID(), x.method, x.params))
+	resp, err := t.do(request, http.MethodPost, h, wire.AppendRequest(nil, x.wireID(), x.method, x.params), x.call == nil)
 	if err == nil && x.method == wire.MethodInitialize {
 		t.mu.Lock()
 		t.session = resp.Header.Get(wire.HeaderSession)
@@ -150,7 +150,7 @@ func (t *httpTransport) get(ctx context.Context, lastID string) (io.ReadCloser, 
 	if lastID != "" {
 		h.Set("Last-Event-Id", lastID)
 	}
-	resp, err := t.do(ctx, http.MethodGet, h, nil)
+	resp, err := t.do(ctx, http.MethodGet, h, nil, true)
 	if err != nil {
 		return nil, err
 	}
