@@ -22,6 +22,9 @@ const (
 	// TraceBytes bounds one recorded run given to `policy replay`, and one file
 	// given to `policy test`.
 	TraceBytes = 64 << 20
+	// SuggestedValueBytes bounds a value that `policy suggest` writes into a rule.
+	// A longer one is prose, and will not come again.
+	SuggestedValueBytes = 200
 )
 
 // Bounds on one session's origin index. Passing one forgets what would have

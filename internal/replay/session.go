@@ -1,6 +1,7 @@
 // Package replay tries a policy out with no service and no servers. [Traces]
-// runs recorded calls through it, and [Test] checks it against the decisions that
-// its author expects. Both go through policy.Decide, as the gate does.
+// runs recorded calls through it, [Test] checks it against the decisions that
+// its author expects, and [Suggest] finds what would have spared past prompts.
+// All decide with package policy, as the gate does.
 package replay
 
 import (
