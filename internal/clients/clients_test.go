@@ -190,7 +190,6 @@ func TestConnectAndDisconnect(t *testing.T) {
 			original, meaning, undo := content(path), describe(must(p.Open(path))), &Undo{}
 			connect(t, p, path, undo)
 			connected := content(path)
-			t.Log(connected)
 			keepsComments(t, original, connected)
 			if !strings.Contains(connected, `"--agent", "agent"]`) || regexp.MustCompile(`PLANTED[^2]`).MatchString(connected) {
 				t.Errorf("%s is not connected, or keeps a credential:\n%s", path, connected)
@@ -249,7 +248,6 @@ func TestHook(t *testing.T) {
 		commit(t, must(InstallHook(path, Shim{Program: "/old/postern"}, "a", undo)))
 		commit(t, must(InstallHook(path, shim, "a", undo)))
 		installed := content(path)
-		t.Log(installed)
 		const command = `POSTERN_HOME=/state '/opt/my tools/postern' hook claude-code --agent a || exit 2`
 		if strings.Count(installed, command) != 3 || strings.Contains(installed, "/old/") || must(InstallHook(path, shim, "a", undo)).Needed() {
 			t.Errorf("installed:\n%s", installed)
