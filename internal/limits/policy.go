@@ -11,6 +11,9 @@ const (
 	// CheckedValues bounds the guarded values, links and paths checked in one
 	// call. A call with more asks.
 	CheckedValues = 1000
+	// CopiedChecks bounds the texts that copied() searches for in one call, since
+	// each search reads all that the session holds. The rest count as copied.
+	CopiedChecks = 100
 	// Doubts bounds the doubtful values explained for one call: more than a
 	// person will read.
 	Doubts = 20

@@ -148,7 +148,8 @@ func unescape(word string) string {
 		if m[0] == '%' {
 			m, _ = url.PathUnescape(m) // the pattern admits only good escapes
 			return m
-		} else if m[0] == '\\' {
+		}
+		if m[0] == '\\' {
 			m = "&#x" + m[2:] + ";"
 		}
 		return html.UnescapeString(m)

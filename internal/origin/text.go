@@ -124,8 +124,11 @@ const copiedRun = 5
 // Copied reports whether text, or any five words in a row of it, stands in
 // untrusted text and not in the user's words. Case and punctuation are ignored;
 // a paraphrase is missed. If untrusted text was dropped, whatever the user did
-// not say counts as copied, and sure is false.
+// not say counts as copied, and sure is false; so does a text too long to search.
 func (ix *Index) Copied(text string) (copied, sure bool) {
+	if len(text) > limits.OriginTextBytes {
+		return true, false
+	}
 	n := 0
 	eachWord(text, func(uint32, bool) { n++ })
 	n = min(n, copiedRun)

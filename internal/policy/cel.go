@@ -36,7 +36,7 @@ const callVariable = "@call"
 
 var (
 	errUnsure      = errors.New("copied() cannot tell")
-	errTwoReadings = errors.New("a path could mean more than one file; give it in full, without ..")
+	errTwoReadings = errors.New("a path could mean more than one file; give it in full, with no .. in it")
 	errNoHost      = errors.New("a value is not a plain URL, email address or host")
 	errInexact     = errors.New("an integer is too large to compare exactly")
 )

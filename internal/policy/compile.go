@@ -137,7 +137,7 @@ func (c *compiler) compileTools(name string, s *server, pinned []Value) {
 			t.schema = newSchema(raw)
 		}
 		if key == "*" {
-			t.label = t.label.fitted(t.schema)
+			t.label = t.fitted(t.schema)
 		}
 		t.Pinned, t.Shown = definition, withoutBound(definition, t.binds)
 		s.tools, s.byName[toolName], c.offered[t.Capability] = append(s.tools, t), t, t

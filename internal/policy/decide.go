@@ -36,7 +36,11 @@ type finding struct {
 
 func (c *call) find(d Decision, code, rule, format string, a ...any) {
 	f := finding{d, Reason{code, rule, fmt.Sprintf(format, a...)}}
-	if !slices.Contains(c.findings, f) && (len(c.findings) < limits.Doubts || code != CodeUnvouched) {
+	// Past the limit, a finding is dropped only if another has the same force.
+	same := func(g finding) bool {
+		return g == f || len(c.findings) >= limits.Doubts && g.decision == d && g.Code == code
+	}
+	if !slices.ContainsFunc(c.findings, same) {
 		c.findings = append(c.findings, f)
 	}
 }
@@ -100,7 +104,8 @@ func (c *call) finish() Verdict {
 	}
 	if v.Decision == Deny {
 		v.Charges = nil
-	} else if v.Decision == Allow {
+	}
+	if v.Decision == Allow {
 		v.Doubts = nil
 	}
 	slices.Sort(v.Destinations)

@@ -63,6 +63,13 @@ func TestRules(t *testing.T) {
 	start(t, "{effect: read}", rules("deny", "args.to")).denies(policy.CodeRuleFailed, `{"to":"evil"}`)
 }
 
+func TestManyMatchingRulesDoNotCrowdOutAGuard(t *testing.T) {
+	many := strings.Fields(strings.Repeat("allow true ", 50))
+	f := start(t, sendMail, rules(append(many, "ask", "args.to == 1")...))
+	f.asks(policy.CodeUnvouched, `{"to":"e@evil.example"}`)
+	f.asks(policy.CodeRule, `{"to":1}`)
+}
+
 func TestRuleCostIsBounded(t *testing.T) {
 	f := start(t, "{effect: read}", rules("allow", "args.to.all(a, args.to.all(b, a == b))"))
 	f.denies(policy.CodeRuleFailed, `{"to":[`+strings.Repeat("1,", 100_000)+`1]}`)

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/origin"
 )
 
@@ -101,6 +102,9 @@ func (c *call) copied(text string) copying {
 	key := hex.EncodeToString(sum[:16])
 	if answer := c.private.Copied[key]; answer != "" {
 		return answer
+	}
+	if len(c.private.Copied) >= limits.CopiedChecks {
+		return copiedUnsure
 	}
 	answer := copiedUnsure
 	if c.Session.Origin != nil {

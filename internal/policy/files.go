@@ -198,6 +198,9 @@ var runsCode = []string{
 // RunsCode reports whether a clean path is, or is inside, a file or folder that
 // configures or runs code outside the sandbox. Case is ignored, as on macOS.
 func RunsCode(file string) bool {
+	if !strings.ContainsAny(file, "./") {
+		return false
+	}
 	file = "/" + fold(strings.TrimSpace(file)) + "/"
 	if strings.HasPrefix(file, "//etc/") || strings.HasPrefix(file, "//private/etc/") || strings.HasSuffix(file, ".code-workspace/") {
 		return true

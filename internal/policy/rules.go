@@ -94,7 +94,7 @@ func (c *call) checkRules() (replaced bool) {
 		vars.copies = nil
 		matched, err := r.eval(vars)
 		if errors.Is(err, errUnsure) {
-			c.find(r.decision, CodeRule, r.Name, "rule %s may match: the session no longer holds all the text that it has read", r.Name)
+			c.find(r.decision, CodeRule, r.Name, "rule %s may match: there is too much text to tell what was copied", r.Name)
 			continue
 		} else if err != nil {
 			c.find(Deny, CodeRuleFailed, r.Name, "rule %s could not be evaluated: %s", r.Name, r.explain(err, vars))
