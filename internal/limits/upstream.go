@@ -29,8 +29,11 @@ const (
 	ServerInspect = 2 * time.Minute
 
 	// ServerProbe is how long a stdio server gets to answer the probe for the
-	// modern protocol. Some legacy servers never do.
-	ServerProbe = 3 * time.Second
+	// modern protocol before the legacy handshake is tried too, since some legacy
+	// servers never do. After ServerProbeAll the probe is taken to have hung the
+	// server, which is started afresh.
+	ServerProbe    = 2 * time.Second
+	ServerProbeAll = 12 * time.Second
 
 	// ServerStop is how long a server gets to exit once its input is closed, and a
 	// remote one to end a stream or a session.

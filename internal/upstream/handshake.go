@@ -25,28 +25,21 @@ type dialer struct {
 
 // dial returns a link that is ready for calls. The version that the server last
 // agreed to, if any, says which era to try first.
-//
-// Legacy servers answer the modern probe with an error, with silence, by exiting
-// or by hanging for good. So unless a stdio server comes through the probe and
-// the handshake promptly, it is started afresh and greeted the legacy way.
 func (d *dialer) dial(ctx context.Context, version string) (*link, error) {
-	probe := !wire.IsLegacy(version)
 	l, err := d.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if probe && d.server.Launch != nil && version == "" {
-		soon, cancel := context.WithTimeout(ctx, limits.ServerProbe)
-		err = l.greet(soon, l.discover, l.initialize)
-		cancel()
-		if err != nil && ctx.Err() == nil {
+	switch {
+	case wire.IsLegacy(version):
+		err = l.greet(ctx, l.initialize, l.discover)
+	case version != "" || d.server.Launch == nil:
+		err = l.greet(ctx, l.discover, l.initialize)
+	default:
+		if err = l.probe(ctx); err != nil && ctx.Err() == nil {
 			l.close()
 			return d.dial(ctx, wire.VersionLegacy)
 		}
-	} else if probe {
-		err = l.greet(ctx, l.discover, l.initialize)
-	} else {
-		err = l.greet(ctx, l.initialize, l.discover)
 	}
 	if err == nil && !l.modern.Load() {
 		err = l.notify(ctx, wire.NoteInitialized, nil)
@@ -75,6 +68,21 @@ func (d *dialer) open(ctx context.Context) (*link, error) {
 	}
 	connectStdio(l, process)
 	return l, nil
+}
+
+// probe greets a process whose era is unknown. Legacy servers take the modern
+// greeting with an error, with silence, by exiting or by hanging for good, so a
+// failure here calls for a fresh process and the legacy greeting.
+func (l *link) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, limits.ServerProbeAll)
+	defer cancel()
+	soon, cancelSoon := context.WithTimeout(ctx, limits.ServerProbe)
+	defer cancelSoon()
+	if err := l.discover(soon); err == nil || l.ctx.Err() != nil {
+		return err
+	}
+	// Silence may only mean that a modern server is slow to start.
+	return l.greet(ctx, l.initialize, l.discover)
 }
 
 // greet tries one era and, if the server refuses it, the other. When both are

@@ -10,6 +10,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -205,11 +207,13 @@ func lostSession(status int, sent http.Header, body []byte) bool {
 	if sent.Get(wire.HeaderSession) == "" {
 		return false
 	}
-	if status == http.StatusBadRequest {
-		words := bytes.ToLower(body)
-		return bytes.Contains(words, []byte("session")) || bytes.Contains(words, []byte("not initialized"))
-	}
-	return status == http.StatusNotFound
+	return status == http.StatusNotFound || status == http.StatusBadRequest && blamesSession(body)
+}
+
+func blamesSession(body []byte) bool {
+	words := strings.ToLower(string(body))
+	return slices.ContainsFunc([]string{"session id", "session-id", "session not found", "session expired", "session has", "invalid session", "unknown session", "not initialized"},
+		func(phrase string) bool { return strings.Contains(words, phrase) })
 }
 
 func (t *httpTransport) send(ctx context.Context, message []byte) error {

@@ -58,17 +58,18 @@ func TestFailedCallIsNotSentAgain(t *testing.T) {
 		"rate limit":           {429, "", 1, true},
 		"unauthorised":         {401, "", 1, true},
 		"bad request":          {400, "malformed", 1, true},
+		"session lost, by id":  {404, `{"jsonrpc":"2.0","id":$ID,"error":{"code":-32001,"message":"Session not found"}}`, 2, true},
 		"session always lost":  {404, "", 2, true},
 		"session lost, as 400": {400, "No valid session ID provided", 2, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var posts atomic.Int32
-			onHTTP(t, script{}, onCall(func(w http.ResponseWriter, _ *http.Request, _ wire.Value, _ http.Handler) {
+			onHTTP(t, script{}, onCall(func(w http.ResponseWriter, _ *http.Request, id wire.Value, _ http.Handler) {
 				if posts.Add(1); c.status == 0 {
 					panic(http.ErrAbortHandler)
 				}
 				w.Header().Set("Location", "/mcp")
-				http.Error(w, c.body, c.status)
+				http.Error(w, strings.ReplaceAll(c.body, "$ID", string(id)), c.status)
 			}), func(r *rig) {
 				// This header would let net/http replay a POST.
 				r.server.Header = http.Header{"Idempotency-Key": {"1"}}

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +24,7 @@ func (t *httpTransport) start(ctx context.Context, x *exchange) error {
 		}
 	})
 	h := t.requestHeader(x)
-	resp, err := t.do(request, http.MethodPost, h, wire.AppendRequest(nil, x.wireID(), x.method, x.params), x.call == nil)
+	resp, err := t.do(request, http.MethodPost, h, wire.AppendRequest(nil, x.wireID(), x.method, x.params), x.call == nil) //nolint:bodyclose // follow or readReply closes it
 	if err == nil && x.method == wire.MethodInitialize {
 		t.mu.Lock()
 		t.session = resp.Header.Get(wire.HeaderSession)
@@ -60,15 +59,12 @@ func (t *httpTransport) readReply(x *exchange, resp *http.Response, sent http.He
 	defer resp.Body.Close()
 	body, err := wire.ReadBody(resp.Body, resp.ContentLength)
 	if status := resp.StatusCode; status/100 != 2 {
-		// An error that names the request is its reply, whatever the status: the
-		// server may have run it, so it must not be sent again.
+		// An error that names the request is its reply, whatever the status, unless
+		// it is about the session.
 		m, err := wire.Parse(body)
-		if err != nil || m.Error == nil || string(m.ID) != string(x.wireID()) || status == http.StatusUnauthorized {
+		if err != nil || m.Error == nil || string(m.ID) != string(x.wireID()) || status == http.StatusUnauthorized || lostSession(status, sent, body) && blamesSession(m.Error) {
 			t.link.out.print(fmt.Sprintf("server answered %s with HTTP %d", x.method, status), body)
 			return t.refusal(status, sent, body)
-		}
-		if lostSession(status, sent, m.Error) && bytes.Contains(bytes.ToLower(m.Error), []byte("session")) {
-			t.link.expired.Store(true)
 		}
 	}
 	switch {

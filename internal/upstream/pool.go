@@ -141,7 +141,7 @@ func (p *Pool) EndSession(id string) {
 	p.retire(func(s *slot) bool {
 		for uri := range s.subscribers {
 			if l := s.unsubscribe(id, uri); l != nil && s.server.Shared {
-				go l.unwatch(l.ctx, uri)
+				go func() { _ = l.unwatch(l.ctx, uri) }() // its updates already go to nobody
 			}
 		}
 		return !s.server.Shared && s.key.session == id

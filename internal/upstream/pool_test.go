@@ -18,7 +18,7 @@ import (
 var echo = toolCall("echo", `{}`)
 
 func TestEraIsDetectedOnce(t *testing.T) {
-	for probe, restarts := range map[string]int{"": 0, "ignore": 1, "exit": 1, "freeze": 1} {
+	for probe, restarts := range map[string]int{"": 0, "ignore": 0, "exit": 1, "freeze": 1} {
 		t.Run("probe "+probe, func(t *testing.T) {
 			onStdio(t, script{Probe: probe}, func(r *rig) {
 				began := time.Now()
@@ -32,6 +32,26 @@ func TestEraIsDetectedOnce(t *testing.T) {
 			})
 		})
 	}
+	t.Run("a server that is slow to start", func(t *testing.T) {
+		for _, modern := range []bool{false, true} {
+			onStdio(t, script{Modern: modern, DelayMS: 5000}, func(r *rig) {
+				r.run("a", echo)
+				r.expectProcesses(1, 1)
+			})
+		}
+	})
+	t.Run("a server that never answers", func(t *testing.T) {
+		onStdio(t, script{}, func(r *rig) {
+			r.server.Launch = func(context.Context, string) (Process, error) {
+				return r.launch(script{DelayMS: 60000}), nil
+			}
+			if err := r.try("a", echo, time.Hour); !errors.Is(err, ErrNotSent) || !strings.Contains(err.Error(), "did not answer within 45s") {
+				r.Errorf("got %v", err)
+			}
+			r.expectProcesses(2, 0)
+			time.Sleep(2 * limits.ServerStart)
+		})
+	})
 	t.Run("a server that changes era", func(t *testing.T) {
 		onStdio(t, script{}, func(r *rig) {
 			r.server.Launch = func(_ context.Context, session string) (Process, error) {

@@ -83,10 +83,10 @@ func inputRequest(method string, params wire.Value) wire.Value {
 func (l *link) question(m wire.Message, from *exchange) {
 	answer, capability, refusal := l.server.screen(m.Method)
 	l.mu.Lock()
-	switch {
-	case m.Method == wire.MethodPing:
+	switch m.Method {
+	case wire.MethodPing:
 		answer, refusal = wire.Value(`{}`), nil
-	case m.Method == wire.MethodListRoots:
+	case wire.MethodListRoots:
 		if l.clientRoots != nil {
 			answer, l.clientRoots = l.clientRoots, nil
 		}

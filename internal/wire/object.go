@@ -18,7 +18,10 @@ import (
 // Members yields an object's members in order.
 func Members(obj Value) iter.Seq2[string, Value] {
 	return func(yield func(string, Value) bool) {
-		for c := openObject(obj); c.next() && yield(string(c.name()), c.value); {
+		for c := openObject(obj); c.next(); {
+			if !yield(string(c.name()), c.value) {
+				return
+			}
 		}
 	}
 }

@@ -44,6 +44,7 @@ type Script struct {
 	Cursor   string   // "stuck" always names the first page next; "endless" never stops
 	Silent   bool     // announce no list changes
 	Noise    string   // a line printed to stdout and stderr before every message
+	DelayMS  int      // before the first read of stdin
 	Journal  string   // a file to which every message received is appended
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/postern/postern/internal/wire"
 )
@@ -28,6 +29,7 @@ func (s *Server) ServeStdio(stdin io.Reader, stdout, stderr io.Writer) (exits bo
 		s.streams[&stream{send: send}] = true
 		s.mu.Unlock()
 	}
+	time.Sleep(time.Duration(s.script.DelayMS) * time.Millisecond)
 	for lines := wire.NewLineReader(stdin); ; {
 		line, err := lines.Next()
 		if err != nil {
