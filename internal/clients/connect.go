@@ -73,6 +73,9 @@ type Change struct {
 	before, after []byte // empty for no file
 }
 
+// NewChange returns the change of the file at path from before to after.
+func NewChange(path string, before, after []byte) Change { return Change{path, before, after} }
+
 // Needed reports whether Write would do anything.
 func (c Change) Needed() bool { return !bytes.Equal(c.before, c.after) }
 
@@ -89,7 +92,7 @@ func (c Change) Write() error {
 		return err
 	}
 	if !bytes.Equal(now, c.before) {
-		return fmt.Errorf("%s changed meanwhile: close its client and run this again", c.Path)
+		return fmt.Errorf("%s changed meanwhile: close what is editing it and run this again", c.Path)
 	}
 	target, err := filepath.EvalSymlinks(c.Path)
 	if err != nil {

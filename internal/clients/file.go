@@ -20,11 +20,11 @@ import (
 type File struct {
 	Path    string // absolute
 	Client  Client
+	Project string   // the folder of the project that the file belongs to, if any
 	Entries []*Entry // in the file's order; by name in TOML
 
-	places  Places
-	project string
-	src     []byte
+	places Places
+	src    []byte
 }
 
 // Entry is one server in a File.
@@ -50,7 +50,7 @@ type member struct {
 // Open reads the client file at path.
 func (p Places) Open(path string) (*File, error) {
 	f := &File{Path: p.abs(path, p.Dir), places: p}
-	f.Client, f.project = p.identify(f.Path)
+	f.Client, f.Project = p.identify(f.Path)
 	src, err := readFile(f.Path)
 	if err != nil {
 		return nil, err
@@ -109,9 +109,9 @@ func (f *File) parse(src []byte) error {
 	}
 	settings := members(top)
 	mcp := members(last(settings, "mcp"))
-	f.add(settings, f.project, "mcpServers")
-	f.add(settings, f.project, "mcp_servers")
-	if f.add(settings, f.project, "servers")+f.add(mcp, f.project, "mcp", "servers") > 0 && f.Client == Other {
+	f.add(settings, f.Project, "mcpServers")
+	f.add(settings, f.Project, "mcp_servers")
+	if f.add(settings, f.Project, "servers")+f.add(mcp, f.Project, "mcp", "servers") > 0 && f.Client == Other {
 		f.Client = VSCode
 	}
 	disable(f.Entries, last(mcp, "excluded"), true)
