@@ -1,0 +1,228 @@
+package shell
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// readerOptions lists, for each program that only reads its operands, the options
+// that take a value.
+func readerOptions(name string) (valued string, ok bool) {
+	switch name {
+	case "head", "tail":
+		return "n c lines bytes", true
+	case "cut":
+		return "b c d f delimiter fields", true
+	case "base64", "base32":
+		return "w b o wrap output", true
+	case "sort":
+		return "k t o S T key output field-separator", true
+	case "diff":
+		return "U C x exclude", true
+	case "od", "hexdump", "strings", "shasum", "column", "nl", "fold":
+		return "A N a w", true
+	}
+	return "", in("cat tac bat less more wc cmp comm paste rev zcat md5 md5sum sha1sum sha256sum sha512sum cksum", name)
+}
+
+func (c *classifier) reader(cmd command) bool {
+	switch cmd.name {
+	case "ls", "tree", "du", "stat", "file", "realpath", "readlink", "test", "[":
+		c.mention(slices.DeleteFunc(parse(cmd.args, "").operands, func(arg string) bool { return !known(arg) || in("] ! = !=", arg) })...)
+	case "grep", "egrep", "fgrep", "zgrep", "rg", "ag":
+		c.search(cmd)
+	case "sed", "gsed":
+		c.sed(cmd.args)
+	case "awk", "gawk", "mawk":
+		o := parse(cmd.args, "F v f")
+		program, files := c.pattern(o, "", "f")
+		c.read(slices.DeleteFunc(files, func(arg string) bool { return strings.Contains(arg, "=") })...)
+		if o.has("f i") || strings.Contains(program, "system") || strings.Contains(program, "getline") || strings.Contains(program, "print") && strings.ContainsAny(program, "|>") {
+			c.opaque(cmd.name, program)
+		}
+	case "jq", "yq":
+		o := parse(cmd.args, "f from-file indent")
+		_, files := c.pattern(o, "", "f from-file")
+		if c.read(files...); o.has("i inplace in-place") {
+			c.write(files...)
+		}
+	case "uniq", "xxd":
+		o := parse(cmd.args, "f s w l g")
+		c.read(o.operand(0))
+		c.write(o.from(1)...)
+	default:
+		valued, ok := readerOptions(cmd.name)
+		if o := parse(cmd.args, valued); ok {
+			c.read(trees(cmd.name == "diff" && o.has("r recursive"), o.operands)...)
+			c.write(o.values("o output")...)
+		}
+		return ok
+	}
+	return true
+}
+
+// pattern returns the pattern or program of a filter, which is its first operand
+// unless an option gives it, and the files that it is applied to.
+func (c *classifier) pattern(o options, inline, fromFile string) (pattern string, files []string) {
+	c.read(o.values(fromFile)...)
+	if o.has(inline + " " + fromFile) {
+		return strings.Join(o.values(inline), "\n"), o.operands
+	}
+	return o.operand(0), o.from(1)
+}
+
+func (c *classifier) search(cmd command) {
+	valued, recursive := "e f m A B C regexp file max-count context include exclude exclude-dir", "r R recursive dereference-recursive"
+	always := cmd.name == "rg" || cmd.name == "ag"
+	if always {
+		valued += " g t T r j M glob iglob type type-not replace pre max-depth sort"
+	}
+	o := parse(cmd.args, valued)
+	if o.has("pre") {
+		c.opaque(cmd.name, o.values("pre")...)
+	}
+	if o.has("files") {
+		c.mention(o.operands...)
+		return
+	}
+	_, files := c.pattern(o, "e regexp", "f file")
+	if len(files) == 0 && (always || o.has(recursive)) {
+		files = []string{"."}
+	}
+	c.read(trees(always || o.has(recursive), files)...)
+}
+
+func (c *classifier) sed(args []string) {
+	// On macOS, -i takes a suffix, usually an empty one.
+	args = slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "" })
+	for i, arg := range args {
+		if strings.HasPrefix(arg, "-i") {
+			args[i] = "-i"
+		}
+	}
+	o := parse(args, "e f l expression file")
+	program, files := c.pattern(o, "e expression", "f file")
+	if c.read(files...); o.has("i in-place") {
+		c.write(files...)
+	}
+	// The commands r, w and e read, write and run; so do the flags w and e of s.
+	for part := range strings.FieldsFuncSeq(program, func(r rune) bool { return r == ';' || r == '\n' }) {
+		head, _, _ := strings.Cut(strings.TrimSpace(part), " ")
+		last := strings.TrimLeft(head[strings.LastIndexAny(head, "/|#")+1:], "0123456789$,gpiI")
+		if in("r R w W e", last) {
+			c.opaque("sed", part)
+		}
+	}
+	if o.has("f file") {
+		c.unclassified("sed")
+	}
+}
+
+func (c *classifier) writer(cmd command) bool {
+	switch cmd.name {
+	case "tee", "rmdir":
+		for _, target := range parse(cmd.args, "").operands {
+			c.overwrite(cmd.name, target)
+		}
+	case "touch", "mkdir", "mkfifo":
+		c.write(parse(cmd.args, "d t r m date mode reference").operands...)
+	case "chmod", "chown", "chgrp":
+		o := parse(cmd.args, "")
+		mode := 1
+		if o.has("r w x reference") {
+			mode = 0
+		}
+		c.write(trees(o.has("R recursive"), o.from(mode))...)
+	case "cp", "mv", "ln", "install":
+		c.copy(cmd)
+	case "rm", "unlink", "shred", "truncate":
+		o := parse(cmd.args, "n s size iterations")
+		if len(o.operands) > 0 {
+			c.destroy(cmd.name, trees(o.has("r R recursive"), o.operands)...)
+		}
+	case "dd":
+		for _, arg := range cmd.args {
+			if file, ok := strings.CutPrefix(arg, "if="); ok {
+				c.read(file)
+			} else if file, ok := strings.CutPrefix(arg, "of="); ok {
+				c.overwrite("dd", file)
+			}
+		}
+	case "gzip", "gunzip", "xz", "bzip2", "zstd":
+		o := parse(cmd.args, "o")
+		if c.read(trees(o.has("r"), o.operands)...); !o.has("c stdout l t") {
+			c.write(slices.Concat(o.operands, o.values("o"))...)
+		}
+	case "zip":
+		o := parse(cmd.args, "x P")
+		c.write(o.operand(0))
+		c.read(trees(o.has("r"), o.from(1))...)
+	case "tar":
+		c.tar(cmd.args)
+	default:
+		return false
+	}
+	return true
+}
+
+func (c *classifier) copy(cmd command) {
+	o := parse(cmd.args, "t m o g S target-directory mode owner group suffix")
+	sources, targets := o.operands, o.values("t target-directory")
+	if n := len(sources); len(targets) == 0 && n > 1 {
+		sources, targets = sources[:n-1], sources[n-1:]
+	} else if len(targets) == 0 {
+		targets = []string{"."}
+	}
+	// A link gives a second name to all that its source holds.
+	whole := cmd.name == "mv" || cmd.name == "ln" || o.has("r R a recursive archive")
+	if c.read(trees(whole, sources)...); cmd.name == "mv" {
+		c.write(trees(true, sources)...)
+	}
+	for _, target := range targets {
+		c.copyInto(target, sources, whole)
+	}
+}
+
+// copyInto records the writes of a copy to target, which may be a folder.
+func (c *classifier) copyInto(target string, sources []string, whole bool) {
+	base := path.Base(target)
+	if !strings.HasSuffix(target, "/") && base != "." && base != ".." && len(sources) == 1 {
+		c.write(target)
+	}
+	for _, source := range sources {
+		c.write(trees(whole, []string{target + "/" + path.Base(strings.TrimSuffix(source, "/**"))})...)
+	}
+}
+
+func (c *classifier) tar(args []string) {
+	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+		args = slices.Concat([]string{"-" + args[0]}, args[1:])
+	}
+	o := parse(args, "f C T X I file directory files-from exclude exclude-from")
+	archives := o.values("f file")
+	creates := o.has("c r u create append update")
+	if creates {
+		c.write(archives...)
+	} else {
+		c.read(archives...)
+	}
+	if o.has("T I files-from to-command use-compress-program checkpoint-action") || o.has("x extract") {
+		c.unclassified("tar")
+	}
+	for _, archive := range archives {
+		if host, remote := remoteHost(archive); remote {
+			c.send("tar", Host, host)
+		}
+	}
+	c.subshell(func() {
+		for _, dir := range o.values("C directory") {
+			c.changeDir(dir)
+		}
+		if creates {
+			c.read(trees(true, o.operands)...)
+		} else if o.has("x extract") {
+			c.write(append(o.operands, ".")...)
+		}
+	})
+}

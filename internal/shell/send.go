@@ -1,0 +1,274 @@
+package shell
+
+import (
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// send records a way out.
+func (c *classifier) send(program string, kind Type, to string) {
+	c.addSend(Send{Program: program, Type: kind, To: to})
+	c.sendDetours(program)
+}
+
+// sendDetours records where variables set on the line take a program instead.
+func (c *classifier) sendDetours(program string) {
+	for _, name := range slices.Sorted(maps.Keys(c.vars)) {
+		if in("http_proxy https_proxy all_proxy", strings.ToLower(name)) && c.vars[name] != "" {
+			c.addSend(Send{Program: program, Type: URL, To: withScheme(c.vars[name])})
+		} else if in("GIT_SSH GIT_SSH_COMMAND GIT_DIR GIT_CONFIG_COUNT GIT_CONFIG_GLOBAL GIT_CONFIG_PARAMETERS GH_HOST CURL_HOME WGETRC RSYNC_RSH", name) {
+			c.addSend(Send{Program: program, Type: Unknown})
+		}
+	}
+	c.expanded += len(c.vars) * 16
+}
+
+func (c *classifier) addSend(s Send) {
+	if !known(s.To+s.Dir) || s.To == "" && s.Type != GitRemote || s.Type == Unknown {
+		s = Send{Program: s.Program, Type: Unknown}
+	}
+	if c.first(s) {
+		c.Sends = append(c.Sends, s)
+	}
+}
+
+func withScheme(address string) string {
+	if strings.Contains(address, "://") {
+		return address
+	}
+	return "http://" + address
+}
+
+// fetch records a request for a URL, which may be a local file.
+func (c *classifier) fetch(program, address string) {
+	if u, err := url.Parse(address); err == nil && u.Scheme == "file" {
+		c.read(u.Path)
+	} else {
+		c.send(program, URL, withScheme(address))
+	}
+}
+
+// hostOf returns the host in [user@]host or in a URL.
+func hostOf(target string) string {
+	if u, err := url.Parse(target); err == nil && u.Host != "" {
+		return u.Hostname()
+	}
+	return target[strings.LastIndexByte(target, '@')+1:]
+}
+
+// remoteHost reads [user@]host:path, as scp, rsync and git do.
+func remoteHost(arg string) (host string, remote bool) {
+	if strings.Contains(arg, "://") {
+		return hostOf(arg), true
+	}
+	before, _, found := strings.Cut(arg, ":")
+	if open, end := strings.IndexByte(before, '['), strings.Index(arg, "]:"); open >= 0 && end > open {
+		return arg[open+1 : end], true
+	}
+	return hostOf(before), found && before != "" && !strings.Contains(before, "/")
+}
+
+func (c *classifier) sender(cmd command) bool {
+	switch cmd.name {
+	case "curl":
+		c.curl(cmd.args)
+	case "wget":
+		c.wget(cmd.args)
+	case "http", "https", "xh":
+		c.httpie(cmd)
+	case "ssh", "sftp", "mosh", "ssh-copy-id", "scp", "rsync":
+		c.ssh(cmd)
+	case "nc", "ncat", "netcat", "telnet", "ftp", "tftp":
+		o := parse(cmd.args, "w p s i q x X e c proxy exec sh-exec")
+		if c.send(cmd.name, Host, hostOf(o.operand(0))); o.has("l x e c listen proxy exec sh-exec") {
+			c.send(cmd.name, Unknown, "")
+		}
+	case "dig", "nslookup", "host", "drill", "ping", "ping6", "traceroute", "whois":
+		for _, name := range parse(cmd.args, "c t W w i p").operands {
+			if !strings.HasPrefix(name, "+") && !in("A AAAA MX TXT NS CNAME SOA ANY", strings.ToUpper(name)) {
+				c.send(cmd.name, Host, hostOf(name))
+			}
+		}
+		if parse(cmd.args, "").has("f") {
+			c.send(cmd.name, Unknown, "")
+		}
+	case "mail", "mailx", "sendmail", "mutt", "msmtp":
+		o := parse(cmd.args, "s c b a A r f")
+		c.read(o.values("a A")...)
+		for _, to := range slices.Concat(o.operands, o.values("c b")) {
+			c.send(cmd.name, Email, to)
+		}
+		if o.has("t") || len(o.operands) == 0 {
+			c.send(cmd.name, Unknown, "")
+		}
+	case "open", "xdg-open", "lynx", "w3m", "aria2c":
+		for _, arg := range cmd.args {
+			if strings.Contains(arg, "://") || !known(arg) {
+				c.fetch(cmd.name, arg)
+			}
+		}
+		return false
+	default:
+		return false
+	}
+	return true
+}
+
+const (
+	curlData   = "d F H b w data data-ascii data-binary data-urlencode json form header cookie url-query variable write-out"
+	curlReads  = "T K E upload-file config cert key cacert netrc-file"
+	curlWrites = "o c D output cookie-jar dump-header trace trace-ascii stderr"
+	curlURLs   = "x url proxy preproxy socks4 socks4a socks5 socks5-hostname doh-url"
+	// With one of these, the URL no longer says where the request goes.
+	curlDetours = "K config resolve connect-to unix-socket abstract-unix-socket dns-servers expand-url"
+	curlOthers  = "X A e u U m r C y Y z request user user-agent referer max-time connect-timeout retry retry-delay retry-max-time " +
+		"max-redirs range data-raw form-string oauth2-bearer limit-rate output-dir proto"
+)
+
+func (c *classifier) curl(args []string) {
+	o := parse(args, strings.Join([]string{curlData, curlReads, curlWrites, curlURLs, curlDetours, curlOthers}, " "))
+	for _, address := range slices.Concat(o.operands, o.values(curlURLs)) {
+		// curl expands {a,b} and [1-9] itself.
+		if strings.ContainsAny(address, "{[") && !o.has("g globoff") && !strings.Contains(address, "://[") {
+			address = computed
+		}
+		if c.fetch("curl", address); o.has("O remote-name") {
+			c.write(strings.Join(append(o.values("output-dir"), fileName(address)), "/"))
+		}
+	}
+	if o.has(curlDetours) {
+		c.send("curl", Unknown, "")
+	}
+	if o.has("n netrc") {
+		c.read(c.home + "/.netrc")
+	}
+	c.read(o.values(curlReads)...)
+	c.write(o.values(curlWrites)...)
+	for _, given := range o.given {
+		if file, ok := curlFile(given); ok {
+			c.read(file)
+		}
+	}
+}
+
+// curlFile returns the file that an option's value includes.
+func curlFile(o option) (string, bool) {
+	switch {
+	case in("F form", o.name):
+		_, value, _ := strings.Cut(o.value, "=")
+		file, _, _ := strings.Cut(strings.TrimLeft(value, "@<"), ";")
+		return strings.Trim(file, `"`), strings.IndexAny(value, "@<") == 0
+	case in("data-urlencode url-query variable", o.name):
+		name, file, found := strings.Cut(o.value, "@")
+		return file, found && !strings.Contains(name, "=")
+	case in("b cookie", o.name):
+		return o.value, !strings.Contains(o.value, "=")
+	}
+	file, found := strings.CutPrefix(o.value, "@")
+	return file, found && in(curlData, o.name)
+}
+
+func fileName(address string) string {
+	address, _, _ = strings.Cut(address, "?")
+	return address[strings.LastIndexByte(address, '/')+1:]
+}
+
+func (c *classifier) wget(args []string) {
+	const reads, writes, detours = "post-file body-file i input-file load-cookies", "O o a output-document output-file", "i e input-file execute config"
+	o := parse(args, reads+" "+writes+" "+detours+" P t T U header post-data body-data method user password tries timeout user-agent directory-prefix")
+	for _, address := range o.operands {
+		if c.fetch("wget", address); !o.has("O output-document spider") {
+			c.write(strings.Join(append(o.values("P directory-prefix"), fileName(address)), "/"))
+		}
+	}
+	if o.has(detours) {
+		c.send("wget", Unknown, "")
+	}
+	c.read(o.values(reads)...)
+	c.write(o.values(writes)...)
+}
+
+func (c *classifier) httpie(cmd command) {
+	o := parse(cmd.args, "a o auth output proxy")
+	if in("GET POST PUT PATCH DELETE HEAD OPTIONS", strings.ToUpper(o.operand(0))) {
+		o.operands = o.from(1)
+	}
+	address := o.operand(0)
+	if strings.HasPrefix(address, ":") {
+		address = "localhost" + address
+	}
+	if c.fetch(cmd.name, address); o.has("proxy") {
+		c.send(cmd.name, Unknown, "")
+	}
+	c.write(o.values("o output")...)
+	for _, item := range o.from(1) {
+		if name, file, ok := strings.Cut(item, "@"); ok && !strings.ContainsAny(strings.TrimRight(name, ":="), ":=") {
+			c.read(file)
+		}
+	}
+}
+
+// ssh covers the programs that log in or copy. A key named with -i is used, not
+// sent, so it does not count as read.
+func (c *classifier) ssh(cmd command) {
+	var o options
+	switch cmd.name {
+	case "rsync":
+		o = parse(cmd.args, "e f rsh exclude include filter exclude-from files-from port")
+	case "scp":
+		o = parse(cmd.args, "c F i J l o P S")
+	default:
+		o = parseLeading(cmd.args, "b c D E e F i J L l m o P p R S W w")
+		// Options may also follow the host.
+		o.given = append(o.given, parseLeading(o.from(1), "b c D E e F i J L l m o P p R S W w").given...)
+	}
+	detour := o.has("F J S W") || cmd.name == "ssh" && o.has("L R D")
+	if cmd.name == "rsync" {
+		detour = slices.ContainsFunc(o.values("e rsh"), func(shell string) bool { return shell != "ssh" })
+	} else if slices.ContainsFunc(o.values("o"), changesRoute) {
+		detour = true
+	}
+	if detour {
+		c.send(cmd.name, Unknown, "")
+	}
+	if cmd.name == "scp" || cmd.name == "rsync" {
+		c.remoteCopy(cmd.name, o)
+	} else if host, remote := remoteHost(o.operand(0)); remote && cmd.name == "sftp" {
+		c.send(cmd.name, Host, host)
+	} else if len(o.operands) > 0 {
+		c.send(cmd.name, Host, hostOf(o.operand(0)))
+	}
+}
+
+func changesRoute(setting string) bool {
+	name := strings.ToLower(strings.TrimSpace(setting))
+	return !known(name) || strings.HasPrefix(name, "proxy") || strings.HasPrefix(name, "hostname") ||
+		strings.Contains(name, "command") || strings.Contains(name, "forward")
+}
+
+func (c *classifier) remoteCopy(program string, o options) {
+	whole := o.has("r a recursive archive")
+	var sources []string
+	for i, arg := range o.operands {
+		host, remote := remoteHost(arg)
+		last := i == len(o.operands)-1
+		switch {
+		case remote:
+			c.send(program, Host, host)
+			sources = append(sources, arg[strings.LastIndexByte(arg, ':')+1:])
+		case strings.HasPrefix(arg, computed):
+			c.send(program, Unknown, "")
+			c.mention(arg)
+		case last:
+			c.copyInto(arg, sources, whole)
+		default:
+			c.read(trees(whole, []string{arg})...)
+			sources = append(sources, arg)
+		}
+	}
+	if slices.ContainsFunc(o.given, func(g option) bool { return strings.HasPrefix(g.name, "del") || g.name == "remove-source-files" }) {
+		c.destroy(program)
+	}
+}
