@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -73,7 +74,7 @@ func (f *finder) unshim(path string) string {
 		return path
 	}
 	for _, dir := range append([]string{root + "/bin", root + "/libexec"}, filepath.SplitList(f.search)...) {
-		if manager := filepath.Join(dir, name); filepath.IsAbs(dir) && isExecutable(manager) {
+		if manager := filepath.Join(dir, name); filepath.IsAbs(dir) && isExecutable(manager) && !f.program.canWrite(sandbox.Locate(dir).Real) {
 			which := exec.CommandContext(f.ctx, manager, "which", filepath.Base(path))
 			which.Dir, which.Env = cmp.Or(f.dir, "/"), append(os.Environ(), "PATH="+f.search, strings.ToUpper(name)+"_ROOT="+root)
 			if out, err := which.Output(); err == nil && isExecutable(strings.TrimSpace(string(out))) {
@@ -133,7 +134,7 @@ func (f *finder) scriptAmong(args []string) error {
 			return nil
 		case strings.HasPrefix(arg, "-"), path == "":
 		case isFile(path):
-			if err := f.pinFile(path); err != nil {
+			if err := errors.Join(f.program.checkLinks(sandbox.Locate(path)), f.pinFile(path)); err != nil {
 				return err
 			}
 			f.script(path)
@@ -165,6 +166,8 @@ func (f *finder) pinFile(path string) error {
 func (f *finder) executable(path string) error {
 	if f.pinned(path) {
 		return nil
+	} else if !filepath.IsAbs(path) || !isExecutable(path) {
+		return fmt.Errorf("the interpreter %s does not exist or is not executable", path)
 	}
 	if err := f.pinFile(path); err != nil {
 		return err

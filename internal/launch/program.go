@@ -66,6 +66,9 @@ func (l *Launcher) Pin(ctx context.Context, workspace, name string, cfg *config.
 
 func (l *Launcher) pin(ctx context.Context, origin Origin, cfg *config.Server) (*program, error) {
 	f := l.newFinder(ctx, cfg)
+	if err := f.program.locate(cfg.Sandbox); err != nil {
+		return nil, err
+	}
 	command, err := f.find(cfg.Command)
 	if err != nil {
 		return nil, err
@@ -91,8 +94,6 @@ func (l *Launcher) pin(ctx context.Context, origin Origin, cfg *config.Server) (
 	}
 	if cfg.Sandbox.Off {
 		p.Runtime, p.List = nil, nil
-	} else if p.Read, p.Write, err = locateFolders(cfg.Sandbox.Read, cfg.Sandbox.Write); err != nil {
-		return nil, err
 	}
 	if p.Dir = cmp.Or(p.Dir, cfg.Cwd); p.Dir == "" && (cfg.Sandbox.Off || p.uses(cfg.Dir, cfg.Args[p.Skip:])) {
 		p.Dir = cfg.Dir
@@ -111,26 +112,36 @@ func (p *program) uses(dir string, args []string) bool {
 	}))
 }
 
-// locateFolders resolves a sandbox's folders. It refuses one that passes through
-// a link which the sandboxed program could have made itself.
-func locateFolders(readNames, writeNames []string) (read, write []sandbox.Path, err error) {
-	for _, name := range readNames {
-		read = append(read, sandbox.Locate(name))
+// locate resolves a sandbox's folders.
+func (p *program) locate(box config.Sandbox) error {
+	for _, name := range box.Read {
+		p.Read = append(p.Read, sandbox.Locate(name))
 	}
-	for _, name := range writeNames {
-		write = append(write, sandbox.Locate(name))
+	for _, name := range box.Write {
+		p.Write = append(p.Write, sandbox.Locate(name))
 	}
-	writable := func(path string) bool {
-		return slices.ContainsFunc(write, func(w sandbox.Path) bool { return path != w.Real && sandbox.Within(path, w.Real) })
-	}
-	for _, p := range slices.Concat(read, write) {
-		for _, link := range sandbox.Links(p.Name) {
-			if writable(link) && !writable(p.Real) {
-				return nil, nil, fmt.Errorf("%s is a link in a folder that the sandbox can write: if you mean %s, list that instead", link, p.Real)
-			}
+	for _, path := range slices.Concat(p.Read, p.Write) {
+		if err := p.checkLinks(path); err != nil {
+			return err
 		}
 	}
-	return read, write, nil
+	return nil
+}
+
+// canWrite reports whether a resolved path is inside a folder that the program can write.
+func (p *program) canWrite(path string) bool {
+	return slices.ContainsFunc(p.Write, func(w sandbox.Path) bool { return path != w.Real && sandbox.Within(path, w.Real) })
+}
+
+// checkLinks refuses a path that leaves the program's folders through a link
+// which the program could have made itself.
+func (p *program) checkLinks(path sandbox.Path) error {
+	for _, link := range sandbox.Links(path.Name) {
+		if p.canWrite(link) && !p.canWrite(path.Real) {
+			return fmt.Errorf("%s is a link in a folder that the sandbox can write: if you mean %s, name that instead", link, path.Real)
+		}
+	}
+	return nil
 }
 
 // verify refuses a program that is not what was applied.

@@ -12,7 +12,6 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/sandbox/helper"
@@ -120,9 +119,6 @@ func (p *Process) confine(l *launch, mode Mode, spec *Spec) error {
 	for _, device := range devices {
 		rights[device] |= deviceRights
 	}
-	if name, ok := terminal(spec); ok && mode == Landlock {
-		rights[name] |= deviceRights
-	}
 	for _, g := range layout.grants {
 		rights[g.path] |= g.rights()
 	}
@@ -143,16 +139,6 @@ func (l *launch) restrict(abi int, rights map[string]uint64) {
 		l.add(helper.Allow, path, "", granted&handled)
 	}
 	l.add(helper.Restrict, "", "", 0)
-}
-
-// terminal returns the device of the program's terminal, if it has one.
-func terminal(spec *Spec) (string, bool) {
-	fd := int(spec.Stdin.Fd())
-	if !term.IsTerminal(fd) {
-		return "", false
-	}
-	name, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
-	return name, err == nil
 }
 
 // threadsRunning is the machine's count of threads. The kernel's limit counts

@@ -10,6 +10,7 @@ func UseLandlockABI(t *testing.T, version int) {
 }
 
 var (
-	Attack   = attack
-	ProbeNow = probe
+	Attack       = attack
+	ProbeNow     = probe
+	OpenTerminal = openTerminal
 )
