@@ -175,7 +175,7 @@ func TestLockedTiersChangeNoAnswer(t *testing.T) {
 					o.call("forget", "id", id), o.call("export"), o.call("export", "after", id),
 					o.call("import", "markdown", "---\nid: "+id+"\ntier: secret\n---\nmerger pear 0"),
 				} {
-					all += fmt.Sprintln(string(got.Value), got.Tiers)
+					all += fmt.Sprintf("%s %v\n", got.Value, got.Tiers)
 				}
 			}
 			return all

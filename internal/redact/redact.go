@@ -29,19 +29,19 @@ const (
 // A Redactor is immutable and safe for concurrent use. A nil Redactor knows the
 // credential formats and no stored secret.
 type Redactor struct {
-	// filter is 1 at the hash of each key of anchors, so that clean text costs
+	// filter is 1 at the hash of each anchor's gram, so that clean text costs
 	// one multiplication and one load a byte.
 	filter  [1 << filterBits]byte
-	anchors map[gram][]anchor
-	short   []string // weak secrets too short to anchor
-	reach   int      // how far from an escape a match can begin or end
+	anchors [buckets][]anchor // by that hash
+	short   []string          // weak secrets too short to anchor
+	reach   int               // how far from an escape a match can begin or end
 }
 
 var formatsOnly = sync.OnceValue(func() *Redactor { return New(nil) })
 
 // New returns a Redactor for these secret values and the credential formats.
 func New(secrets []string) *Redactor {
-	r := &Redactor{anchors: map[gram][]anchor{}, reach: contextBytes}
+	r := &Redactor{reach: contextBytes}
 	r.addFormats()
 	var all []string
 	for _, secret := range secrets {

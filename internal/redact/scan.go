@@ -4,6 +4,7 @@ import "strings"
 
 const (
 	filterBits = 16
+	buckets    = 1024
 	gramSize   = 4
 	// contextBytes is how far before a value its name or scheme is looked for.
 	contextBytes = 96
@@ -24,12 +25,13 @@ func (g gram) hash() uint32 { return uint32(g) * 0x9e3779b1 >> (32 - filterBits)
 type anchor struct {
 	match  func(spans []span, text string, i int) []span
 	format bool
+	gram   gram
 }
 
 func (r *Redactor) anchor(literal string, a anchor) {
-	g := gramOf(literal)
-	r.anchors[g] = append(r.anchors[g], a)
-	r.filter[g.hash()] = 1
+	a.gram = gramOf(literal)
+	hash := a.gram.hash()
+	r.filter[hash], r.anchors[hash%buckets] = 1, append(r.anchors[hash%buckets], a)
 }
 
 // next returns the first position from i that passes the filter, or -1.
@@ -58,8 +60,9 @@ func (r *Redactor) scan(spans []span, text string) []span {
 	// No format is looked for inside another, which keeps the scan linear.
 	formatsFrom := 0
 	for i := r.next(text, 0); i >= 0; i = r.next(text, i+1) {
-		for _, a := range r.anchors[gramOf(text[i:])] {
-			if a.format && i < formatsFrom {
+		g := gramOf(text[i:])
+		for _, a := range r.anchors[g.hash()%buckets] {
+			if a.gram != g || a.format && i < formatsFrom {
 				continue
 			}
 			before := len(spans)

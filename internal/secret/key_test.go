@@ -39,7 +39,7 @@ func TestSealedValuesOpenOnlyUnchanged(t *testing.T) {
 
 func TestDeriveAndWrap(t *testing.T) {
 	key, inner := NewKey(), NewKey()
-	if key.Derive("a").material != key.Derive("a").material || key.Derive("a").material == key.Derive("b").material {
+	if a := key.Derive("a").material; a != key.Derive("a").material || a == key.Derive("b").material {
 		t.Error("a purpose does not name one key")
 	}
 	if key.Digest([]byte("a")) == key.Derive("a").material {
