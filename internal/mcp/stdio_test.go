@@ -107,7 +107,9 @@ func TestKilledShimCancelsItsCalls(t *testing.T) {
 	await(t, step)
 	c.kill()
 	await(t, step)
-	await(t, c.done)
+	if err := await(t, c.done); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestShimSurvivesARestart(t *testing.T) {
