@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,41 +16,75 @@ import (
 )
 
 // digestCache remembers digests by file identity, so that a start costs a stat
-// for each file and not a read. The identity includes the time of the last
-// change of any kind, which only the kernel sets.
+// for each file and not a read.
 type digestCache struct {
-	known sync.Map // path to digestEntry
+	known sync.Map // path to *digest
 }
 
-type digestEntry struct{ identity, digest string }
-
-// clockTick is more than the step of the clock that stamps files. A file changed
-// more recently than that could change again and keep its stamp.
-const clockTick = 20 * time.Millisecond
-
-// identify writes a file's identity, and reports whether it can be relied on.
-func identify(w io.Writer, stat *unix.Stat_t) (settled bool) {
-	fmt.Fprintln(w, stat.Dev, stat.Ino, stat.Size, stat.Mode, stat.Mtim.Nano(), stat.Ctim.Nano())
-	tick := clockTick
-	if stat.Ctim.Nsec == 0 { // a file system that keeps whole seconds, or pairs of them
-		tick += 2 * time.Second
-	}
-	return time.Since(time.Unix(stat.Ctim.Unix())) > tick
+// digest is a sum, and the files that it was made from.
+type digest struct {
+	sum   string
+	files []identity
 }
 
-func (c *digestCache) cached(path string, identity []byte, settled bool, compute func(io.Writer) error) (string, error) {
-	if entry, ok := c.known.Load(path); ok && entry.(digestEntry).identity == string(identity) {
-		return entry.(digestEntry).digest, nil
+// identity changes whenever a file does, or a folder's list of names: it has the
+// time of the last change of any kind, which only the kernel sets.
+type identity struct {
+	path          string
+	device, inode uint64
+	size          int64
+	changed       unix.Timespec
+}
+
+func identify(path string) (identity, error) {
+	var stat unix.Stat_t
+	if err := unix.Lstat(path, &stat); err != nil {
+		return identity{}, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	hash := sha256.New()
-	if err := compute(hash); err != nil {
+	return identity{path, uint64(stat.Dev), stat.Ino, stat.Size, stat.Ctim}, nil //nolint:unconvert // Dev is narrower on macOS
+}
+
+func (id identity) stale() bool {
+	now, _ := identify(id.path) // a missing file's differs too
+	return now != id
+}
+
+// recent reports whether the file could have changed again since start, within
+// one step of the clock that stamps it.
+func (id identity) recent(start time.Time) bool {
+	step := 20 * time.Millisecond
+	if id.changed.Nsec == 0 { // a file system that keeps whole seconds, or pairs of them
+		step += 2 * time.Second
+	}
+	return start.Sub(time.Unix(id.changed.Unix())) <= step
+}
+
+// sum returns the digest of what describe writes for each file at or beneath root.
+func (c *digestCache) sum(root string, describe func(io.Writer, identity, fs.FileMode) error) (string, error) {
+	if known, ok := c.known.Load(root); ok && !slices.ContainsFunc(known.(*digest).files, identity.stale) {
+		return known.(*digest).sum, nil
+	}
+	var d digest
+	start, hash := time.Now(), sha256.New()
+	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		id, err := identify(path)
+		if err != nil {
+			return err
+		}
+		d.files = append(d.files, id)
+		return describe(hash, id, entry.Type())
+	})
+	if err != nil {
 		return "", err
 	}
-	digest := hex.EncodeToString(hash.Sum(nil))
-	if settled {
-		c.known.Store(path, digestEntry{string(identity), digest})
+	d.sum = hex.EncodeToString(hash.Sum(nil))
+	if !slices.ContainsFunc(d.files, func(id identity) bool { return id.recent(start) }) {
+		c.known.Store(root, &d)
 	}
-	return digest, nil
+	return d.sum, nil
 }
 
 func copyFile(w io.Writer, path string) error {
@@ -62,57 +97,33 @@ func copyFile(w io.Writer, path string) error {
 	return err
 }
 
-// file returns the SHA-256 of a file's content.
+// file returns the SHA-256 of the content of the file that path leads to.
 func (c *digestCache) file(path string) (string, error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); err != nil {
-		return "", &fs.PathError{Op: "stat", Path: path, Err: err}
-	} else if stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return "", fmt.Errorf("%s is not a file", path)
+	resolved, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", err
 	}
-	identity := sha256.New()
-	settled := identify(identity, &stat)
-	return c.cached(path, identity.Sum(nil), settled, func(w io.Writer) error { return copyFile(w, path) })
+	return c.sum(resolved, func(w io.Writer, id identity, kind fs.FileMode) error {
+		if !kind.IsRegular() {
+			return fmt.Errorf("%s is not a file", path)
+		}
+		return copyFile(w, id.path)
+	})
 }
 
 // tree returns a digest of the names, links and content beneath a folder.
 func (c *digestCache) tree(root string) (string, error) {
-	type entry struct {
-		path string
-		kind fs.FileMode
-		size int64
-	}
-	var entries []entry
-	identity, settled := sha256.New(), true
-	err := filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
-		var stat unix.Stat_t
-		if err == nil {
-			err = unix.Lstat(path, &stat)
+	return c.sum(root, func(w io.Writer, id identity, kind fs.FileMode) error {
+		fmt.Fprintf(w, "%q %d\n", id.path[len(root):], kind)
+		switch {
+		case kind.IsRegular():
+			fmt.Fprintln(w, id.size)
+			return copyFile(w, id.path)
+		case kind == fs.ModeSymlink:
+			target, err := os.Readlink(id.path)
+			fmt.Fprintf(w, "%q\n", target)
+			return err
 		}
-		if err == nil {
-			settled = identify(identity, &stat) && settled
-			entries = append(entries, entry{path, d.Type(), stat.Size})
-		}
-		return err
-	})
-	if err != nil {
-		return "", err
-	}
-	return c.cached(root, identity.Sum(nil), settled, func(w io.Writer) (err error) {
-		for _, e := range entries {
-			fmt.Fprintf(w, "%q %d\n", e.path[len(root):], e.kind)
-			if e.kind.IsRegular() {
-				fmt.Fprintln(w, e.size)
-				err = copyFile(w, e.path)
-			} else if e.kind == fs.ModeSymlink {
-				var target string
-				target, err = os.Readlink(e.path)
-				fmt.Fprintf(w, "%q\n", target)
-			}
-			if err != nil {
-				break
-			}
-		}
-		return err
+		return nil
 	})
 }

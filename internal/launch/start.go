@@ -199,7 +199,7 @@ func (l *Launcher) start(ctx context.Context, in *instance) (upstream.Process, e
 		return nil, err
 	}
 	if !in.cfg.Sandbox.Off {
-		p.watch = &watcher{launcher: l, instance: in, view: &spec.View, dir: spec.Dir}
+		p.watch = &watcher{launcher: l, instance: in, process: p.Process, dir: spec.Dir}
 		p.stdout, p.stderr = watched{p.stdout, p.watch}, watched{p.stderr, p.watch}
 	}
 	return p, nil

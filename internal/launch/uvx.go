@@ -84,22 +84,22 @@ func (job *installation) uvInstall(ctx context.Context, uv, request, bin string,
 	if err := job.download(ctx, env, slices.Concat([]string{uv, "tool", "install", "--no-build", "--quiet"}, flags, []string{"--", request})...); err != nil {
 		return nil, fmt.Errorf("%w\nOnly wheels are installed. For a package that has none, run `uv tool install` yourself and give its program as the command", err)
 	}
-	for _, receipt := range glob(job.dir, "tools/*/uv-receipt.toml") {
-		venv := filepath.Dir(receipt)
-		pkg := &installed{Name: filepath.Base(venv), Command: filepath.Join("tools", filepath.Base(venv), "bin", bin)}
-		if !filepath.IsLocal(bin) || !isExecutable(filepath.Join(job.dir, pkg.Command)) {
-			break
-		}
-		prefix := strings.ReplaceAll(pkg.Name, "-", "_") + "-"
-		for _, info := range sitePackages(venv, "*.dist-info") {
-			if version, ok := strings.CutPrefix(strings.ToLower(filepath.Base(info)), prefix); ok {
-				pkg.Version = strings.TrimSuffix(version, ".dist-info")
-			}
-		}
-		// The folder will be read-only, so Python could never keep what it compiles.
-		// A file that does not compile only stays slow.
-		_ = job.build(ctx, config.Network{}, filepath.Join(venv, "bin", "python"), "-m", "compileall", "-q", filepath.Join(venv, "lib"))
-		return pkg, ctx.Err()
+	var venv string
+	if receipts := glob(job.dir, "tools/*/uv-receipt.toml"); len(receipts) == 1 {
+		venv = filepath.Dir(receipts[0])
 	}
-	return nil, fmt.Errorf("the package has no program called %s: name one with args [--from, PACKAGE, PROGRAM]", bin)
+	pkg := &installed{Name: filepath.Base(venv), Command: filepath.Join("tools", filepath.Base(venv), "bin", bin)}
+	if !filepath.IsLocal(bin) || !isExecutable(filepath.Join(job.dir, pkg.Command)) {
+		return nil, fmt.Errorf("the package has no program called %s: name one with args [--from, PACKAGE, PROGRAM]", bin)
+	}
+	prefix := strings.ReplaceAll(pkg.Name, "-", "_") + "-"
+	for _, info := range sitePackages(venv, "*.dist-info") {
+		if version, ok := strings.CutPrefix(strings.ToLower(filepath.Base(info)), prefix); ok {
+			pkg.Version = strings.TrimSuffix(version, ".dist-info")
+		}
+	}
+	// The folder will be read-only, so Python could never keep what it compiles.
+	// A file that does not compile only stays slow.
+	_ = job.build(ctx, config.Network{}, filepath.Join(venv, "bin", "python"), "-m", "compileall", "-q", filepath.Join(venv, "lib"))
+	return pkg, ctx.Err()
 }

@@ -27,7 +27,7 @@ import (
 type watcher struct {
 	launcher *Launcher
 	instance *instance
-	view     *sandbox.View
+	process  *sandbox.Process
 	dir      string
 
 	mu   sync.Mutex
@@ -98,6 +98,9 @@ func (w *watcher) address(target string) {
 
 func (w *watcher) file(name, reason string) {
 	if !filepath.IsAbs(name) {
+		if reason == "cannot find module" { // a name that was looked for in many places
+			return
+		}
 		name = filepath.Join(w.dir, name)
 	}
 	name = filepath.Clean(name)
@@ -108,8 +111,8 @@ func (w *watcher) file(name, reason string) {
 		}
 	}
 	key := "read"
-	if w.view.Shows(name, false) {
-		if key = "write"; !refused || w.view.Shows(name, true) {
+	if w.process.Shows(name, false) {
+		if key = "write"; !refused || w.process.Shows(name, true) {
 			return
 		}
 	}
@@ -118,7 +121,7 @@ func (w *watcher) file(name, reason string) {
 	}
 	event := Event{Origin: w.instance.Origin, Kind: KindFile, Target: name, Add: line(key, name)}
 	event.Message = fmt.Sprintf("the server says that it could not use %s, which its sandbox does not let it %s", name, key)
-	if real := sandbox.Locate(name).Real; sandbox.Within(real, sandbox.Locate(w.view.State).Real) || sandbox.Within(real, "/proc") || isShared(name) {
+	if path := sandbox.Locate(name).Real; sandbox.Within(path, sandbox.Locate(string(w.launcher.options.Home)).Real) || sandbox.Within(path, "/proc") || isShared(name) {
 		event.Add = "" // no line would help, or none should be suggested
 	}
 	w.launcher.emit(event)
@@ -135,7 +138,7 @@ func (w *watcher) explain(err error) error {
 	}
 	for _, arg := range w.instance.cfg.Args[w.instance.program.Skip:] {
 		_, value, _ := strings.Cut(arg, "=")
-		if path := cmp.Or(value, arg); filepath.IsAbs(path) && exists(path) && !w.view.Shows(path, false) {
+		if path := cmp.Or(value, arg); filepath.IsAbs(path) && exists(path) && !w.process.Shows(path, false) {
 			return fmt.Errorf("%w; its arguments name %s, which its sandbox hides: add `sandbox: {%s}`, or the same with write", err, path, line("read", path))
 		}
 	}

@@ -37,6 +37,7 @@ func (p *Process) confine(l *launch, mode Mode, spec *Spec) error {
 	if err != nil {
 		return err
 	}
+	p.layout = layout
 	if err := p.makeTemp(l, spec, layout); err != nil {
 		return err
 	}

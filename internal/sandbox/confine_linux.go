@@ -100,6 +100,7 @@ func (p *Process) confine(l *launch, mode Mode, spec *Spec) error {
 	if err != nil {
 		return err
 	}
+	p.layout = layout
 	l.add(helper.Expendable, "", "", 0)
 	rights := map[string]uint64{}
 	switch mode {

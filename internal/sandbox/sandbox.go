@@ -85,6 +85,7 @@ type Process struct {
 	// Exits are closed when the program ends.
 	Exits Exits
 
+	layout   *layout // nil without confinement
 	lifeline *net.UnixConn
 	temp     string
 	done     chan struct{}

@@ -12,8 +12,8 @@ import (
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
-// AttachTerminal, if the Spec's input is the user's terminal, gives the program
-// a terminal of its own and relays between the two. The program then has job
+// AttachTerminal gives the program a terminal of its own, if the Spec's input is
+// the user's, and relays between the two. The program then has job
 // control and window sizes, but cannot type into the user's shell. Call detach
 // once the program has ended.
 func AttachTerminal(spec *Spec) (detach func(), err error) {

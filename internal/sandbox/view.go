@@ -143,11 +143,11 @@ func (l *layout) movable(r route) (paths []string) {
 	return paths
 }
 
-// Shows reports whether the view lets a program read, or write, a path.
-func (v *View) Shows(name string, write bool) bool {
-	l, err := v.resolve()
-	if err != nil {
-		return false
+// Shows reports whether the program can read, or write, a path.
+func (p *Process) Shows(name string, write bool) bool {
+	l := p.layout
+	if l == nil {
+		return true
 	}
 	path := Locate(name).Real
 	hidden := l.state.exists && Within(path, l.state.real)

@@ -90,6 +90,11 @@ func (s *supervisor) usage() (processes int, memory int64) {
 			break
 		}
 		status := readStatus(queue[0])
+		if !strings.Contains(string(status), "\nRssAnon:") { // its first thread has ended; others may not have
+			if tasks, _ := os.ReadDir("/proc/" + queue[0] + "/task"); len(tasks) > 1 {
+				status = readStatus(tasks[len(tasks)-1].Name())
+			}
+		}
 		memory += (status.number("RssAnon") + status.number("RssShmem") + status.number("VmSwap")) << 10
 		queue = append(queue[1:], children(queue[0])...)
 	}

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Rogue, as a test binary's first argument, makes it misbehave. With an action
+// Rogue is the first argument that makes a test binary misbehave. With an action
 // and a target after it, the binary does that and prints the outcome; alone, it
 // is an MCP server whose tool "try" takes the two as arguments.
 const Rogue = "-sandboxtest.rogue"
