@@ -60,6 +60,13 @@ func Revoke(tx *store.Tx, h Holder) error {
 	return err
 }
 
+// Taken reports whether an agent or a host has the name.
+func Taken(tx *store.Tx, name string) (bool, error) {
+	var n int64
+	err := tx.QueryRow(`SELECT COUNT(*) FROM credentials WHERE kind IN ('agent', 'host') AND name = $1`, name).Scan(&n)
+	return n > 0, err
+}
+
 // RevokeSession ends the tokens of one session that a host opened.
 func RevokeSession(tx *store.Tx, session string) error {
 	_, err := tx.Exec(`DELETE FROM credentials WHERE kind = 'session' AND session = $1`, session)

@@ -18,6 +18,8 @@ const (
 	RequestArguments = 4 << 20
 	// AccessReason bounds the reason that an agent gives for wanting a tier.
 	AccessReason = 2000
+	// ReasonsTold bounds the reasons that one refusal spells out to the agent.
+	ReasonsTold = 5
 	// LoggedName bounds a name that an agent chose and the log keeps for ever.
 	LoggedName = 128
 	// NoteRate and NoteBurst bound, a second and at once, the notifications
@@ -37,6 +39,8 @@ const (
 	// with a session.
 	JournalTexts     = 256
 	JournalTextBytes = 4 << 20
+	// RefusedPeers bounds the unpaired peers listed for an operator; the log has them all.
+	RefusedPeers = 1000
 	// SessionFacts bounds the encoded size of a session's facts, and of its plan.
 	SessionFacts = 64 << 10
 

@@ -24,6 +24,17 @@ const (
 	LogFile = 256 << 20
 	// StateLock is how long a command waits for another that holds the state.
 	StateLock = 15 * time.Second
+	// HeaderBytes and HeaderWait bound an HTTP request's header, which is read
+	// before any token is checked. IdleConnection closes one that sends nothing.
+	HeaderBytes    = 64 << 10
+	HeaderWait     = 10 * time.Second
+	IdleConnection = 2 * time.Minute
+	// TidyEvery is how soon an expired request or an unreported action gets its receipt.
+	TidyEvery = time.Second
+	// RetainEvery is how often the retention settings are enforced.
+	RetainEvery = time.Hour
+	// LastReplies is how long, after Drain, replies may take to reach their clients.
+	LastReplies = time.Second
 	// Drain is how long a stopping service lets running calls finish.
 	Drain = 10 * time.Second
 )

@@ -1,8 +1,3 @@
-CREATE TABLE settings (
-    name  TEXT PRIMARY KEY,
-    value TEXT NOT NULL
-);
-
 -- The parts of each policy version that stay out of the log, such as a
 -- server's environment. The signed version commits to them by digest.
 CREATE TABLE policies (
