@@ -29,6 +29,7 @@ type Action struct {
 	Server, Name string     // Name is the server's own: a tool, a prompt or a URI
 	Params       wire.Value // the MCP params, arguments included
 	Client       wire.Client
+	Model        string // as a host reports it; MCP does not say
 
 	// Each of these may be nil.
 	Notify wire.Notify // the server's progress and log messages
@@ -70,7 +71,16 @@ const (
 	CodeUnrecorded   = "ledger_unavailable"
 	CodeUnavailable  = "server_unavailable"
 	CodeCancelled    = "cancelled"
+	CodeStopping     = "stopping"
 	CodeAnswer       = "answer_refused"
+	CodeNoAnswer     = "no_answer"
+	CodeDeclined     = "declined"
+)
+
+// The error codes of receipts for calls that ran and failed.
+const (
+	CodeToolError   = "tool_error"
+	CodeServerError = "server_error"
 )
 
 // ServerInfo is what a server said of itself when it was pinned.

@@ -1,0 +1,344 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/postern/postern/internal/approval"
+	"github.com/postern/postern/internal/budget"
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/grant"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/memory"
+	"github.com/postern/postern/internal/origin"
+	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/policy/ospath"
+	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/store"
+	"github.com/postern/postern/internal/upstream"
+	"github.com/postern/postern/receipt"
+)
+
+// admit takes the call as far as its recorded intent. If it is not admitted,
+// the outcome is final. A held call is judged afresh each time that something
+// changes, so an approval never outlives a reason to deny.
+func (c *call) admit(ctx context.Context) (outcome Outcome, admitted bool) {
+	for {
+		if refused := c.find(ctx); refused != nil {
+			return *refused, false
+		}
+		var final *Outcome
+		switch {
+		case c.judge():
+			if final, admitted = c.commit(ctx); admitted {
+				return Outcome{}, true
+			}
+		case c.verdict.Decision == policy.Deny:
+			final = new(c.deny(ctx))
+		default:
+			final = c.hold(ctx)
+		}
+		if final != nil {
+			return *final, false
+		}
+	}
+}
+
+// find looks up the session, the policy and the tool as they are now, and
+// refuses the call if one is missing.
+func (c *call) find(ctx context.Context) *Outcome {
+	if c.session.Stale() {
+		fresh, err := c.g.parts.Sessions.Get(ctx, c.Caller.Session)
+		if err != nil {
+			return new(c.g.unrecorded(err))
+		}
+		fresh.TakeOver(c.session)
+		c.session = fresh
+	}
+	c.view, c.tool, c.verdict = c.g.view(c.Caller.Workspace), nil, policy.Verdict{}
+	switch {
+	case !c.session.ClosedAt.IsZero():
+		return new(c.refuse(ctx, CodeSessionEnded, "its session has ended"))
+	case c.view == nil:
+		return new(c.refuse(ctx, CodeNoPolicy, "no policy is in force for this workspace. An operator must run `postern apply`"))
+	}
+	if s := c.server(); s != nil && c.byRightDoor(s) {
+		c.tool = c.view.Lookup(c.labelled(), c.Server, c.Name)
+	}
+	if c.tool == nil {
+		return new(c.refuse(ctx, CodeWithheld, "the policy withholds it, or it does not exist. An operator can list it in postern.yaml and run `postern apply`"))
+	}
+	return nil
+}
+
+// byRightDoor reports whether the action came by the door that its server is
+// for. A host's tools belong to that host's sessions alone.
+func (c *call) byRightDoor(s *config.Server) bool {
+	switch {
+	case c.outside == nil:
+		return offered(s)
+	case c.outside.Host != "":
+		return s.Host == c.outside.Host && s.Host == c.session.Host
+	}
+	return s.Builtin == config.BuiltinClaudeCode
+}
+
+// judge decides the call. If it may run, it is counted in the session under the
+// same lock, so that concurrent calls cannot pass one limit together.
+func (c *call) judge() (passed bool) {
+	c.decidedAt = c.g.parts.Now()
+	c.input = c.newInput()
+	c.unsaved = c.session.Update(func(s policy.Session) session.Change {
+		in := c.input
+		in.Session = s
+		c.input.Session = policy.Session{Tainted: s.Tainted, TierRead: s.TierRead}
+		c.verdict = c.view.Decide(in)
+		if passed = c.permitted(); !passed {
+			return session.Change{}
+		}
+		// The server will answer, or a host will run the tool and may never
+		// say what it returned: either way the session is tainted from here.
+		change := session.Change{Taint: true, Tier: c.tool.Tier}
+		change.Records = []origin.Record{c.view.Supplied(c.tool, c.id, c.args, s.Origin, c.decidedAt)}
+		if c.Kind != Completion && c.Kind != Subscription {
+			change.Called = c.tool.Capability
+		}
+		return change
+	})
+	return passed
+}
+
+func (c *call) newInput() policy.Input {
+	parts := &c.g.parts
+	in := policy.Input{Tool: c.tool, Args: c.args, Now: c.decidedAt, Paths: ospath.Resolver{}, Protected: parts.Protected}
+	in.Carries = c.g.carries(c.args)
+	c.unlock = grant.Grant{}
+	if c.tool.Tier != config.TierNone {
+		var open bool
+		c.unlock, open = parts.Grants.Unlocked(c.tool.Tier)
+		in.Unlocked = policy.Unlocked{Restricted: open && c.tool.Tier == config.TierRestricted, Secret: open && c.tool.Tier == config.TierSecret}
+	}
+	if c.outside != nil {
+		in.Floor, in.Dir = c.outside.Floor, c.outside.Dir
+	} else if c.server().Builtin == config.BuiltinMemory && memory.NeedsApproval(c.Name) {
+		in.Floor = &policy.Floor{Decision: policy.Ask, Reason: policy.Reason{Code: "bulk_memory", Message: "moving memory in bulk needs a person's approval"}}
+	}
+	return in
+}
+
+func (g *Gate) carries(args []byte) policy.Carries {
+	found := g.parts.Secrets.Redactor().Inspect(args)
+	return policy.Carries{StoredSecret: found.StoredSecret, Credential: found.Credential, RedactionMark: found.Mark}
+}
+
+// permitted reports whether the verdict lets the call run: outright, with the
+// approval in hand, or under a grant.
+func (c *call) permitted() bool {
+	c.grant = grant.Grant{}
+	switch decision := c.verdict.Decision; {
+	case decision == policy.Deny:
+		return false
+	case decision == policy.Allow:
+		c.approver = nil
+		return true
+	case c.approver != nil:
+		call := receipt.Approval{
+			Session: c.session.ID, Tool: c.tool.Capability, ArgumentsDigest: receipt.ExactDigest(c.verdict.Args),
+			PolicyVersion: c.view.Signed.Version, Request: c.request.ID,
+		}
+		return call == c.request.Entry.Approval() && c.view.Signed.MayApprove(*c.approver, c.tool.Capability, decision.String())
+	}
+	var covered bool
+	c.grant, covered = c.covering()
+	return covered
+}
+
+// covering returns the grant that stands in for an approval of the call.
+func (c *call) covering() (grant.Grant, bool) {
+	if !c.verdict.Grantable {
+		return grant.Grant{}, false
+	}
+	if g, ok := c.g.parts.Grants.Covers(c.session.ID, c.tool.Capability, c.verdict.Destinations); ok {
+		for _, person := range c.g.parts.Authority.Roster.People() {
+			if person.Name == g.By && c.view.Signed.MayApprove(person, c.tool.Capability, c.verdict.Decision.String()) {
+				return g, true
+			}
+		}
+	}
+	return grant.Grant{}, false
+}
+
+// commit records the intent of a call that may run. If it is not admitted and
+// has no final outcome, it should be judged again.
+func (c *call) commit(ctx context.Context) (final *Outcome, admitted bool) {
+	counted := c.unsaved
+	if final := c.prepare(ctx); final != nil {
+		c.session.Uncount(counted)
+		return final, false
+	}
+	c.entry = c.newEntry()
+	c.credit(c.entry)
+	err := c.record(ctx)
+	if err == nil {
+		return nil, true
+	}
+	c.session.Uncount(counted)
+	c.unsaved = session.Change{}
+	switch {
+	case errors.Is(err, budget.ErrExceeded):
+		return new(c.overBudget(ctx)), false
+	case errors.Is(err, session.ErrClosed):
+		return new(c.refuse(ctx, CodeSessionEnded, "its session was closed or erased meanwhile")), false
+	case c.request != nil && settled(err):
+		c.land(nil)
+		c.approver = nil
+		return c.heed(ctx), false
+	case ctx.Err() != nil:
+		return new(c.notRun(ctx, ctx.Err())), false
+	case errors.Is(err, ErrDeclined):
+		return &Outcome{Refusal: &Refusal{Code: CodeDeclined, Message: err.Error()}}, false
+	}
+	return new(c.g.unrecorded(err)), false
+}
+
+// prepare connects to the call's server and checks that the tool is still the
+// one that was pinned.
+func (c *call) prepare(ctx context.Context) *Outcome {
+	if c.outside != nil || !Relayed(c.server()) || c.asksAccess() {
+		return nil
+	}
+	conn, err := c.g.connect(ctx, c.view, c.session, c.Server)
+	if err == nil && c.Kind == Tool {
+		var live *upstream.ToolSet
+		if live, err = conn.Tools(ctx); err == nil && live.Digest(c.Name) != c.view.digests[c.tool] {
+			return new(c.refuse(ctx, CodeChanged, "the tool's definition has changed since the policy was applied. An operator must review it with `postern apply`"))
+		}
+	}
+	if err != nil {
+		return new(c.notRun(ctx, err))
+	}
+	c.conn = conn
+	return nil
+}
+
+// notRun ends a call that was abandoned, or whose server could not be reached,
+// before its intent. A request stays open for a retry.
+func (c *call) notRun(ctx context.Context, err error) Outcome {
+	outcome := Outcome{Refusal: c.unavailable(ctx, err)}
+	if c.request != nil {
+		outcome.Refusal.Request = c.request.ID
+		return outcome
+	}
+	e, status := c.newEntry(), receipt.Failure
+	if c.verdict.Decision != policy.Allow {
+		status = receipt.Blocked
+	}
+	return c.conclude(ctx, e, status, outcome.Refusal.Code, outcome)
+}
+
+func (c *call) unavailable(ctx context.Context, err error) *Refusal {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return &Refusal{Code: CodeCancelled, Message: "The call was cancelled before it ran."}
+	}
+	reason := c.g.parts.Secrets.Redactor().String(err.Error())
+	return &Refusal{Code: CodeUnavailable, Message: fmt.Sprintf(
+		"Postern did not run this call, because the server %s is unavailable: %s. An operator can see more with `postern status`.", c.Server, reason)}
+}
+
+func (c *call) overBudget(ctx context.Context) Outcome {
+	rule := "the budget of " + c.tool.Capability
+	if len(c.verdict.Charges) == 1 {
+		rule = c.verdict.Charges[0].Rule
+	}
+	return c.refuse(ctx, CodeBudget, "it would exceed "+rule+". Only time, where the budget has a period, or a change of policy lifts this")
+}
+
+// credit names in the entry whoever let the call run.
+func (c *call) credit(e *receipt.Entry) {
+	switch {
+	case c.approver != nil:
+		e.Proof = c.request.Proof
+		e.Receipt.Approval = &receipt.ApprovalBlock{Approver: receipt.Approver{ID: e.Proof.Statement.Signer}, ApprovedAt: e.Proof.Statement.Time}
+	case c.grant.ID != "":
+		e.Action.Grant = c.grant.ID
+		e.Receipt.Approval = &receipt.ApprovalBlock{Approver: receipt.Approver{ID: c.grant.By}, ApprovedAt: c.grant.Signed, Context: "grant " + c.grant.ID}
+		for _, destination := range c.verdict.Destinations {
+			e.Action.Destinations = append(e.Action.Destinations, receipt.DestinationDigest(destination))
+		}
+	}
+}
+
+// record makes durable what must be so before the call is forwarded.
+func (c *call) record(ctx context.Context) error {
+	parts := &c.g.parts
+	if err := errors.Join(ctx.Err(), parts.Ledger.Err()); err != nil {
+		return err
+	}
+	read, charges := c.tool.Effect == config.EffectRead, c.verdict.Charges
+	if c.unsaved.Called == "" {
+		charges = nil
+	}
+	if read && c.request == nil && c.outside == nil && len(charges) == 0 && c.tool.Tier == config.TierNone && !c.session.Tightens(c.unsaved) {
+		return nil // its receipt will carry all that there is to store
+	}
+	var options []ledger.IntentOption
+	if read && c.approver == nil {
+		options = append(options, ledger.Unsynced())
+	}
+	if c.outside != nil {
+		c.entry.Action.ReportedBy = c.outside.reporter()
+		c.outside.ticket = Ticket{Receipt: c.id, Arguments: c.verdict.Args, Deadline: c.deadline(c.outside.Within)}
+		options = append(options, ledger.Until(c.outside.ticket.Deadline))
+	}
+	row := c.row()
+	err := parts.Ledger.Intend(ctx, c.entry, func(tx *store.Tx) error { return c.take(tx, row, charges) }, options...)
+	if err == nil {
+		row.Stored()
+		c.unsaved, c.argsSaved = session.Change{}, true
+	}
+	return err
+}
+
+// take spends, in the intent's own commit, whatever the call uses up.
+func (c *call) take(tx *store.Tx, row *session.Row, charges []policy.Charge) (err error) {
+	parts, now := &c.g.parts, c.g.parts.Now()
+	if c.request != nil {
+		err = parts.Requests.Spend(tx, c.request.ID, now)
+	} else {
+		err = parts.Requests.Overtake(tx, approval.Key(c.entry))
+	}
+	if err == nil {
+		err = budget.Debit(tx, c.Caller.Workspace, charges, now)
+	}
+	if err == nil && c.outside != nil && c.outside.With != nil {
+		err = c.outside.With(tx, c.outside.ticket)
+	}
+	if err == nil {
+		err = row.Insert(tx)
+	}
+	return err
+}
+
+// deadline returns when the call must be over. For an approved call that falls
+// inside the approval's window, with time left to write the receipt.
+func (c *call) deadline(timeout time.Duration) time.Time {
+	deadline := c.g.parts.Now().Add(timeout)
+	if c.approver != nil && c.lastStart().Before(deadline) {
+		return c.lastStart()
+	}
+	return deadline
+}
+
+// lastStart returns the last moment at which the approval in hand is of use.
+func (c *call) lastStart() time.Time {
+	window := time.Duration(c.view.Signed.Window)
+	return c.request.Proof.Statement.Time.Add(window - min(limits.ReceiptMargin, window/10))
+}
+
+// settled reports whether err says that another call has used the request or its receipt id.
+func settled(err error) bool {
+	return errors.Is(err, approval.ErrSettled) || errors.Is(err, ledger.ErrDuplicate)
+}

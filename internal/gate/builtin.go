@@ -1,0 +1,115 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/postern/postern/internal/approval"
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/memory"
+	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/store"
+	"github.com/postern/postern/internal/upstream"
+	"github.com/postern/postern/internal/wire"
+)
+
+// remember runs a call on the built-in memory.
+func (c *call) remember(ctx context.Context) (wire.Reply, error) {
+	before := c.input.Session
+	scope := memory.Scope{
+		Workspace: c.Caller.Workspace, Agent: c.Caller.Agent, Peer: c.session.User(), Session: c.session.ID,
+		Tainted: before.Tainted, TierRead: before.TierRead,
+	}
+	restricted, restrictedOpen := c.g.parts.Grants.Unlocked(config.TierRestricted)
+	secret, secretOpen := c.g.parts.Grants.Unlocked(config.TierSecret)
+	if !c.session.Shared() { // what a group hears cannot be taken back
+		scope.Restricted, scope.Secret = restrictedOpen, secretOpen
+	} else {
+		// Others would hear a peer's own notes, and could write to them.
+		scope.Agent += "/" + string(c.session.Channel)
+	}
+	result, err := c.g.parts.Memory.Call(ctx, scope, c.Name, c.verdict.Args)
+	if err != nil {
+		return wire.Reply{}, err
+	}
+	switch result.TierRead {
+	case config.TierRestricted:
+		c.entry.Action.Unlock = restricted.ID
+	case config.TierSecret:
+		c.entry.Action.Unlock = secret.ID
+	}
+	c.unsaved = c.unsaved.Then(c.session.Apply(session.Change{Tier: result.TierRead}))
+	return wire.Reply{Result: result.Value}, nil
+}
+
+// AccessTool is the tool with which an agent asks a person to unlock a tier.
+// It can only ask. Apply adds it to each server that has tiered data.
+const AccessTool = "postern_request_access"
+
+// AccessDefinition returns the AccessTool's MCP definition.
+func AccessDefinition() wire.Value {
+	return fmt.Appendf(nil, `{"name":%q,"description":"Asks a person for access to a locked tier of data, and gives your reason. `+
+		`It grants nothing: they answer elsewhere. Retry your call once they have.","inputSchema":{"type":"object","properties":{`+
+		`"tier":{"type":"string","enum":["restricted","secret"]},"reason":{"type":"string","minLength":1,"maxLength":%d}},"required":["tier","reason"]}}`,
+		AccessTool, limits.AccessReason)
+}
+
+// HasTiers reports whether a server can return tiered data.
+func HasTiers(s *config.Server) bool {
+	if s == nil {
+		return false
+	}
+	for _, labels := range []map[string]config.Label{s.Tools, s.Resources, s.Prompts} {
+		for _, label := range labels {
+			if label.Tier != config.TierNone {
+				return true
+			}
+		}
+	}
+	return s.Builtin == config.BuiltinMemory
+}
+
+func (c *call) asksAccess() bool { return c.Kind == Tool && c.Name == AccessTool && c.outside == nil }
+
+// askAccess puts the agent's plea before a person.
+func (c *call) askAccess(ctx context.Context) (wire.Reply, error) {
+	parts := &c.g.parts
+	tier, err := config.ParseTier(wire.GetString(c.verdict.Args, "tier"))
+	if err != nil {
+		return wire.Reply{}, errors.Join(err, upstream.ErrNotSent)
+	}
+	if c.session.Channel == policy.ChannelPublic {
+		return textResult("A public session gets no tiered data.", true), nil
+	}
+	if _, open := parts.Grants.Unlocked(tier); open {
+		return textResult("The "+tier.String()+" tier is open already.", false), nil
+	}
+	fresh, err := approval.New(c.session, c.newEntry(), approval.Detail{Arguments: string(c.verdict.Args)}, parts.Now(), c.view.File.Approvals.Pending.Std())
+	if err != nil {
+		return wire.Reply{}, err
+	}
+	fresh.Tier, fresh.Action = tier, c.session.ID+" "+tier.String()
+	request, err := parts.Requests.Join(ctx, fresh, func(*store.Tx) error { return nil })
+	switch {
+	case errors.Is(err, approval.ErrTooMany):
+		return textResult("Too many requests are waiting already. A person must answer some first.", true), nil
+	case err != nil:
+		return wire.Reply{}, err
+	case request.State == approval.Denied:
+		return textResult("A person refused access to the "+tier.String()+" tier. Do not ask again unless the user does.", true), parts.Requests.Told(ctx, request.ID)
+	case request == fresh:
+		parts.Announce(request)
+	}
+	return textResult(fmt.Sprintf("A person has been asked, as request %s. The %s tier stays locked until they answer, in Postern's console or with `postern approve %[1]s`.", request.ID, tier), false), nil
+}
+
+func textResult(text string, isError bool) wire.Reply {
+	result := wire.Set(nil, "content", wire.Array(wire.Set(wire.Value(`{"type":"text"}`), "text", wire.Quote(text))))
+	if isError {
+		result = wire.Set(result, "isError", wire.Value("true"))
+	}
+	return wire.Reply{Result: result}
+}

@@ -1,0 +1,187 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/internal/approval"
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/grant"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/memory"
+	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/store"
+	"github.com/postern/postern/internal/upstream"
+	"github.com/postern/postern/internal/wire"
+)
+
+// Parts is what a gate works with. The person's door shares them.
+type Parts struct {
+	DB          *store.DB
+	Ledger      *ledger.Ledger
+	Authority   *authority.Authority
+	Credentials *credential.Checker
+	Sessions    *session.Store
+	Requests    *approval.Store
+	Grants      *grant.Book
+	Secrets     *secret.Store
+	Memory      *memory.Store
+	Log         *slog.Logger
+	Now         func() time.Time
+
+	// Reach says how to start or contact a configured server.
+	Reach func(workspace, name string, s *config.Server, program wire.Value) (*upstream.Server, error)
+	// Link returns the console's page for a request, or "".
+	Link func(request string) string
+	// Announce tells people of a new request. It must not block.
+	Announce func(*approval.Request)
+	// Protected lists Postern's own files and folders.
+	Protected []string
+}
+
+// Gate decides and runs actions. It is safe for concurrent use.
+type Gate struct {
+	parts Parts
+	pool  *upstream.Pool
+
+	views    sync.Map // workspace to *view
+	changed  sync.Map // of Change
+	calls    atomic.Int64
+	draining atomic.Bool
+	flights  flights
+	watchers watchers
+}
+
+// New returns a gate that follows the policies in p.Authority. Make it before
+// the authority's first Refresh.
+func New(p Parts) *Gate {
+	g := &Gate{parts: p}
+	g.pool = upstream.NewPool(upstream.Options{Log: p.Log, Notify: g.relay})
+	p.Authority.OnVersion(g.adopt)
+	return g
+}
+
+// Close stops every server.
+func (g *Gate) Close() { g.pool.Close() }
+
+// Drain refuses new calls and lets held ones go, with their requests still open.
+// It returns when the calls that are running have their receipts, or ctx ends.
+func (g *Gate) Drain(ctx context.Context) {
+	g.draining.Store(true)
+	g.parts.Requests.Wake()
+	for g.calls.Load() > 0 && ctx.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// Pool returns the connections to servers, for the service to report on and restart.
+func (g *Gate) Pool() *upstream.Pool { return g.pool }
+
+// view is a policy version with what running its calls needs.
+type view struct {
+	*authority.Version
+	servers map[string]reach
+	digests map[*policy.Tool]string // of the pinned definitions
+}
+
+type reach struct {
+	server *upstream.Server
+	err    error
+}
+
+// adopt puts a policy version into effect.
+func (g *Gate) adopt(version *authority.Version) {
+	workspace := version.Signed.Workspace
+	v := &view{Version: version, servers: map[string]reach{}, digests: map[*policy.Tool]string{}}
+	if version.Err != nil {
+		g.parts.Log.Error("the policy cannot be used; every call is denied", "workspace", workspace, "error", version.Err)
+		g.views.Delete(workspace)
+	} else {
+		g.parts.Secrets.SetInline(version.File)
+		for name, s := range version.File.Servers {
+			if !Relayed(s) {
+				continue
+			}
+			var r reach
+			r.server, r.err = g.parts.Reach(workspace, name, s, version.Pins[name].Program)
+			v.servers[name] = r
+			for _, tool := range version.Tools(name) {
+				v.digests[tool] = wire.Digest(tool.Pinned)
+			}
+		}
+		g.views.Store(workspace, v)
+	}
+	g.pool.Retain(func(s *upstream.Server) bool {
+		now := v.servers[s.Name].server
+		return s.Workspace != workspace || now != nil && now.Identity == s.Identity
+	})
+	g.parts.Requests.Wake()
+	g.watchers.listsChanged(workspace)
+}
+
+// Relayed reports whether a server is an MCP server that Postern starts or contacts.
+func Relayed(s *config.Server) bool { return s.Command != "" || s.URL != "" }
+
+// offered reports whether a server's tools are called over MCP, as opposed to
+// run by a host or by the agent's own program.
+func offered(s *config.Server) bool { return Relayed(s) || s.Builtin == config.BuiltinMemory }
+
+func (g *Gate) view(workspace string) *view {
+	v, _ := g.views.Load(workspace)
+	found, _ := v.(*view)
+	return found
+}
+
+// Policy returns the policy in force for a caller, or nil if there is none.
+func (g *Gate) Policy(c *Caller) *policy.Policy {
+	if v := g.view(c.Workspace); v != nil {
+		return v.Policy
+	}
+	return nil
+}
+
+// Authenticate returns the agent that a token stands for. A host's own token
+// stands for none: it only opens sessions.
+func (g *Gate) Authenticate(ctx context.Context, token string) (*Caller, error) {
+	holder, err := g.parts.Credentials.Check(ctx, token)
+	if err != nil {
+		return nil, err
+	}
+	if holder.Kind == credential.Host {
+		return nil, fmt.Errorf("%w: a host's token opens sessions; use a session's token here", credential.ErrUnknown)
+	}
+	return &Caller{Workspace: holder.Workspace, Agent: holder.Name, Session: holder.Session}, nil
+}
+
+// connect returns the session's connection to a server, starting it if need be.
+func (g *Gate) connect(ctx context.Context, v *view, s *session.Session, server string) (*upstream.Conn, error) {
+	r := v.servers[server]
+	if r.err != nil {
+		return nil, r.err
+	}
+	return g.pool.Conn(ctx, s.ID, r.server.As(s.User()))
+}
+
+// Do takes an action through the whole lifecycle. It blocks while the action is
+// held and while it runs; ending ctx abandons it.
+func (g *Gate) Do(ctx context.Context, a *Action) Outcome {
+	c, refused := g.begin(ctx, a)
+	if c == nil {
+		return refused
+	}
+	defer c.end()
+	outcome, admitted := c.admit(ctx)
+	if admitted {
+		outcome = c.run(ctx)
+		c.land(new(outcome))
+	}
+	return outcome
+}

@@ -1,0 +1,112 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/postern/postern/internal/approval"
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/store"
+	"github.com/postern/postern/internal/wire"
+	"github.com/postern/postern/receipt"
+)
+
+// Outside describes an action that Postern decides and records but does not
+// run: a host's own tool, or a coding agent's built-in one.
+type Outside struct {
+	Host   string        // the host that runs it; empty for the hook
+	Within time.Duration // an outcome not reported by then is unknown
+	Floor  *policy.Floor // can only tighten the decision
+	Dir    string        // what relative paths start from
+
+	// Resuming is the request that this call must spend. If that request has
+	// expired, the call is refused and no new one is made.
+	Resuming *approval.Request
+	// With, if set, runs in the commit of the intent, and again in that of the
+	// receipt. If it returns an error that wraps ErrDeclined, nothing is
+	// recorded and the refusal has CodeDeclined.
+	With func(tx *store.Tx, t Ticket) error
+
+	ticket Ticket
+}
+
+// ErrDeclined is how Outside.With stops a call.
+var ErrDeclined = errors.New("declined")
+
+// ErrNotAuthorized is returned by Report for an action that the caller was not
+// authorised to run, or that has its receipt already.
+var ErrNotAuthorized = errors.New("no such action is waiting for its outcome")
+
+// Ticket lets an outside action run, once.
+type Ticket struct {
+	Receipt   string     // the id to report under
+	Arguments wire.Value // what to run it with, bound arguments included
+	Deadline  time.Time
+}
+
+// Authorize takes an action as far as its recorded intent. Unless the outcome
+// is a refusal, the caller runs the action and then calls Report.
+func (g *Gate) Authorize(ctx context.Context, a *Action, outside Outside) (Ticket, Outcome) {
+	c, refused := g.begin(ctx, a)
+	if c == nil {
+		return Ticket{}, refused
+	}
+	defer c.end() // lands with no outcome: a ticket is never shared
+	c.outside = &outside
+	if r := outside.Resuming; r != nil {
+		c.request, c.id = r, r.Entry.Receipt.ID
+	}
+	if outcome, admitted := c.admit(ctx); !admitted {
+		return Ticket{}, outcome
+	}
+	return outside.ticket, Outcome{Receipt: c.id}
+}
+
+// Report writes the receipt of an authorised action, marked as reported. The
+// result is an MCP tool result; the outcome holds it redacted and labelled.
+// Only a host's report can vouch: the hook's comes with an agent's credential.
+func (g *Gate) Report(ctx context.Context, caller *Caller, outside Outside, receiptID string, result wire.Value) (Outcome, error) {
+	entry, err := g.parts.Ledger.Intent(ctx, receiptID)
+	if errors.Is(err, ledger.ErrNotFound) || err == nil && (entry.Action.Session != caller.Session || entry.Action.ReportedBy != outside.reporter()) {
+		return Outcome{}, ErrNotAuthorized
+	} else if err != nil {
+		return Outcome{}, err
+	}
+	now := g.parts.Now()
+	if expired, err := g.parts.Ledger.Expire(ctx, now); err != nil {
+		return Outcome{}, err
+	} else if expired > 0 {
+		return g.Report(ctx, caller, outside, receiptID, result) // it may have been this one
+	}
+	s, err := g.parts.Sessions.Get(ctx, caller.Session)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer s.Release()
+	args, _, err := g.parts.Sessions.Arguments(ctx, receiptID)
+	if err != nil {
+		return Outcome{}, err
+	}
+	outside.ticket = Ticket{Receipt: receiptID, Arguments: args.Values}
+	c := &call{Action: &Action{Caller: caller}, g: g, session: s, outside: &outside, id: receiptID, entry: entry, argsSaved: true}
+	c.verdict.Args = args.Values
+	if c.view = g.view(caller.Workspace); c.view != nil && outside.Host != "" {
+		c.tool = authority.ToolOf(c.view.Policy, entry, nil)
+	}
+	if c.tool == nil { // its text taints and vouches for nothing
+		c.tool = &policy.Tool{Capability: entry.ToolName()}
+	}
+	entry.Receipt.Execution = receipt.Execution{}
+	entry.Receipt.Provenance.Set("execution.status", receipt.Inferred)
+	return c.deliver(ctx, wire.Reply{Result: result}), nil
+}
+
+func (o *Outside) reporter() string {
+	if o.Host == "" {
+		return "hook"
+	}
+	return "host:" + o.Host
+}

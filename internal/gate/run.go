@@ -1,0 +1,179 @@
+package gate
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/origin"
+	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/store"
+	"github.com/postern/postern/internal/upstream"
+	"github.com/postern/postern/internal/wire"
+	"github.com/postern/postern/receipt"
+)
+
+// The keys that Postern adds to a result's _meta. It removes any that a server
+// sends under the same prefix.
+const (
+	metaPrefix  = "postern/"
+	MetaTrust   = metaPrefix + "trust"
+	MetaTier    = metaPrefix + "tier"
+	MetaReceipt = metaPrefix + "receipt"
+)
+
+// run forwards an admitted call and writes its receipt.
+func (c *call) run(ctx context.Context) Outcome {
+	limited, cancel := context.WithTimeout(ctx, c.deadline(c.server().Timeout.Std()).Sub(c.g.parts.Now()))
+	defer cancel()
+	reply, err := c.forward(limited)
+	if err != nil {
+		return c.finish(ctx, receipt.Failure, Outcome{Refusal: c.failure(limited, err)})
+	}
+	return c.deliver(ctx, reply)
+}
+
+func (c *call) forward(ctx context.Context) (wire.Reply, error) {
+	switch {
+	case c.asksAccess():
+		return c.askAccess(ctx)
+	case c.server().Builtin == config.BuiltinMemory:
+		return c.remember(ctx)
+	case c.Kind == Subscription:
+		var refused *upstream.ReplyError
+		err := c.conn.Subscribe(ctx, c.Name)
+		if errors.As(err, &refused) {
+			return refused.Reply, nil
+		}
+		return wire.Reply{Result: wire.Value("{}")}, err
+	}
+	request := upstream.Request{Params: c.Params, Client: c.Client}
+	if c.Notify != nil {
+		request.Notify = func(method string, params wire.Value) { c.relayNote(ctx, method, params) }
+	}
+	if c.Ask != nil {
+		request.Ask = c.relayQuestions
+	}
+	switch c.Kind {
+	case Tool:
+		request.Method, request.Digest = wire.MethodCallTool, c.view.digests[c.tool]
+	case Prompt:
+		request.Method = wire.MethodGetPrompt
+	case Resource:
+		request.Method = wire.MethodReadResource
+	default:
+		request.Method = wire.MethodComplete
+	}
+	if (c.Kind == Tool || c.Kind == Prompt) && !bytes.Equal(c.verdict.Args, c.args) {
+		request.Params = wire.Set(c.Params, "arguments", c.verdict.Args)
+	}
+	return c.conn.Call(ctx, request)
+}
+
+// failure words the end of a call that got no reply.
+func (c *call) failure(ctx context.Context, err error) *Refusal {
+	if refusal := c.badAnswer.Load(); refusal != nil {
+		return refusal
+	}
+	if errors.Is(err, upstream.ErrNotSent) {
+		return c.unavailable(ctx, err)
+	}
+	reason := c.g.parts.Secrets.Redactor().String(err.Error())
+	if c.tool.Effect != config.EffectRead {
+		return &Refusal{Code: receipt.OutcomeUnknown, Message: fmt.Sprintf(
+			"The server %s gave no usable answer: %s. The call may or may not have taken effect, and Postern will not send it again. Check before you retry.", c.Server, reason)}
+	}
+	code := CodeNoAnswer
+	if errors.Is(ctx.Err(), context.Canceled) {
+		code = CodeCancelled
+	}
+	return &Refusal{Code: code, Message: fmt.Sprintf("The server %s gave no usable answer: %s. It is safe to try again.", c.Server, reason)}
+}
+
+// deliver redacts and labels a reply, lets the session learn from it, and
+// writes the receipt.
+func (c *call) deliver(ctx context.Context, reply wire.Reply) Outcome {
+	body, code := &reply.Result, ""
+	if reply.Error != nil {
+		body, code = &reply.Error, CodeServerError
+	} else if wire.IsTrue(wire.Get(reply.Result, "isError")) {
+		code = CodeToolError
+	}
+	*body, _ = c.g.parts.Secrets.Redactor().JSON(*body)
+	c.unsaved = c.unsaved.Then(c.session.Update(func(s policy.Session) session.Change {
+		return session.Change{Taint: true, Records: []origin.Record{c.returned(s.Origin, *body, code != "")}}
+	}))
+	if len(c.tool.Label.Keep) > 0 {
+		kept := c.tool.Kept(c.verdict.Args, reply.Result)
+		c.entry.Action.Kept, _ = c.g.parts.Secrets.Redactor().JSON(kept)
+	}
+	if reply.Result != nil && c.Kind != Subscription {
+		reply.Result = c.label(reply.Result)
+	}
+	if code == "" {
+		return c.finish(ctx, receipt.Success, Outcome{Reply: reply})
+	}
+	c.entry.Receipt.Execution.ErrorCode = code
+	return c.finish(ctx, receipt.Failure, Outcome{Reply: reply})
+}
+
+// returned records a result. Recalled memory vouches for nothing, whatever its label says.
+func (c *call) returned(index *origin.Index, result wire.Value, isError bool) origin.Record {
+	if c.tool.Server == "" || c.view.File.Servers[c.tool.Server].Builtin != "" {
+		return index.Returned(c.tool.Capability, c.id, result, nil, c.g.parts.Now())
+	}
+	return c.view.Returned(c.tool, c.id, result, isError, index, c.g.parts.Now())
+}
+
+// label marks a result as untrusted, whatever the server says of it.
+func (c *call) label(result wire.Value) wire.Value {
+	meta := wire.Get(result, "_meta")
+	if meta.Kind() != '{' {
+		meta = nil
+	}
+	var forged []string
+	for name := range wire.Members(meta) {
+		if strings.HasPrefix(strings.ToLower(name), metaPrefix) {
+			forged = append(forged, name)
+		}
+	}
+	meta = wire.Set(wire.Delete(meta, forged...), MetaTrust, wire.Value(`"untrusted"`))
+	if tier := max(c.tool.Tier, c.unsaved.Tier); tier != config.TierNone {
+		meta = wire.Set(meta, MetaTier, wire.Quote(tier.String()))
+	}
+	return wire.Set(result, "_meta", wire.Set(meta, MetaReceipt, wire.Quote(c.id)))
+}
+
+// finish writes the receipt of a call that was admitted. If it cannot, the
+// result is withheld: no reply is ever sent without its receipt.
+func (c *call) finish(ctx context.Context, status string, outcome Outcome) Outcome {
+	execution := &c.entry.Receipt.Execution
+	execution.Status, execution.CompletedAt = status, c.g.parts.Now()
+	if outcome.Refusal != nil {
+		execution.ErrorCode = outcome.Refusal.Code
+	}
+	row := c.row()
+	err := c.g.parts.Ledger.Append(context.WithoutCancel(ctx), c.entry, store.Written, func(tx *store.Tx) error {
+		if c.outside != nil && c.outside.With != nil {
+			if err := c.outside.With(tx, c.outside.ticket); err != nil {
+				return err
+			}
+		}
+		return row.InsertUnlessErased(tx)
+	})
+	if err != nil {
+		c.g.parts.Log.Error("withheld a result whose receipt could not be written", "receipt", c.id, "error", err)
+		return Outcome{Refusal: &Refusal{Code: CodeUnrecorded,
+			Message: "The call was forwarded, but Postern could not write its receipt and withholds the result. It may have taken effect: do not retry it before checking. An operator can see why with `postern status`."}}
+	}
+	row.Stored()
+	if c.session.Stale() && outcome.Refusal == nil && c.outside == nil {
+		outcome = Outcome{Refusal: &Refusal{Code: CodeSessionEnded, Message: "The call ran, but its session was closed or erased meanwhile, so Postern withholds the result."}}
+	}
+	outcome.Receipt = c.id
+	return outcome
+}
