@@ -57,6 +57,12 @@ func (d Dir) AgentToken(agent string) string { return d.Path("agents", agent+".t
 // Logs is the folder of the service's own logs.
 func (d Dir) Logs() string { return d.Path("logs") }
 
+// Initialised reports whether the folder holds an installation.
+func (d Dir) Initialised() bool {
+	_, err := os.Stat(d.Database())
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // Create makes the folder, private to its owner. A folder that exists and is
 // empty is made private; one with content must be private already.
 func (d Dir) Create() error {

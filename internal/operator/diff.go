@@ -1,0 +1,151 @@
+package operator
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/gate"
+	"github.com/postern/postern/internal/launch"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/wire"
+	"github.com/postern/postern/receipt"
+)
+
+// Change is one difference between two policies. Old is empty for something
+// added, and New for something removed. All three may hold a server's text.
+type Change struct {
+	Key string `json:"key"`
+	Old string `json:"old,omitempty"`
+	New string `json:"new,omitempty"`
+}
+
+func sameJSON(a, b any) bool {
+	x, errX := json.Marshal(a, json.Deterministic(true))
+	y, errY := json.Marshal(b, json.Deterministic(true))
+	return errX == nil && errY == nil && bytes.Equal(x, y)
+}
+
+func compare(old, now map[string]string) []Change {
+	changes := []Change{}
+	both := maps.Clone(old)
+	maps.Copy(both, now)
+	for _, key := range slices.Sorted(maps.Keys(both)) {
+		if old[key] != now[key] {
+			changes = append(changes, Change{Key: key, Old: old[key], New: now[key]})
+		}
+	}
+	return changes
+}
+
+// configChanges compares two files key by key. With no old file, the new one
+// is compared with the defaults.
+func (d *Desk) configChanges(old, now *config.File) ([]Change, error) {
+	if old == nil {
+		old = authority.Defaults()
+	}
+	before, err := flatten(old)
+	if err != nil {
+		return nil, err
+	}
+	after, err := flatten(now)
+	changes, redactor := compare(before, after), d.Secrets.Redactor()
+	for i, change := range changes {
+		// Anyone on the control socket may preview, so it must not give away what is in force.
+		changes[i].Old = redactor.String(change.Old)
+	}
+	return changes, err
+}
+
+// flatten returns a file as one line for each setting, label and rule.
+func flatten(f *config.File) (map[string]string, error) {
+	text, err := json.Marshal(f, json.Deterministic(true))
+	lines := map[string]string{}
+	var walk func(key string, v wire.Value, depth int)
+	walk = func(key string, v wire.Value, depth int) {
+		if v.Kind() != '{' || len(v) == 2 || depth == 0 {
+			lines[key] = string(v)
+			return
+		}
+		for name, member := range wire.Members(v) {
+			walk(key+"."+name, member, depth-1)
+		}
+	}
+	for name, member := range wire.Members(text) {
+		if name != "rules" {
+			walk(name, member, 3) // as deep as servers.NAME.tools.NAME
+			continue
+		}
+		for rule := range wire.Elements(member) {
+			lines["rules."+wire.GetString(rule, "name")] += string(wire.Delete(rule, "name"))
+		}
+	}
+	return lines, err
+}
+
+// pinChanges compares what two policies would run, and show to the model.
+func pinChanges(old, now *policy.Policy) []Change {
+	return compare(pinLines(old), pinLines(now))
+}
+
+func pinLines(p *policy.Policy) map[string]string {
+	lines := map[string]string{}
+	for server, pinned := range p.Pins {
+		lines[server+" program"], lines[server+" instructions"] = launch.Describe(pinned.Program), pinned.Instructions
+		for _, definition := range pinned.Tools {
+			name := wire.GetString(definition, "name")
+			switch {
+			case p.Lookup(policy.KindTool, server, name) == nil:
+				lines[server+"."+name] = "withheld: it has no label"
+			case !gate.Relayed(p.File.Servers[server]) || name == gate.AccessTool:
+				lines[server+"."+name] = "built in, " + wire.Digest(definition)[:8]
+			default:
+				lines[server+"."+name] = string(definition)
+			}
+		}
+	}
+	return lines
+}
+
+// Redecided is a recent call that a new policy would decide otherwise.
+type Redecided struct {
+	Receipt string    `json:"receipt_id"`
+	Time    time.Time `json:"time"`
+	Tool    string    `json:"tool"`
+	Was     string    `json:"was"`
+	Now     string    `json:"now"`
+}
+
+// redecide judges the workspace's recent calls by p. It passes over those
+// whose arguments are no longer kept.
+func (d *Desk) redecide(ctx context.Context, p *policy.Policy) ([]Redecided, error) {
+	entries, err := d.Ledger.Search(ctx, ledger.Filter{Workspace: p.File.Workspace, Kinds: []receipt.Kind{receipt.KindAction}, Limit: limits.RecentDecisions})
+	changed := []Redecided{}
+	for _, e := range entries {
+		args, kept, err := d.Sessions.Arguments(ctx, e.Receipt.ID)
+		if err != nil {
+			return nil, err
+		}
+		if !kept || e.Action.Inputs == nil {
+			continue
+		}
+		decision := policy.Deny
+		if tool := authority.ToolOf(p, e, args.Values); tool != nil {
+			if decision, err = p.Redecide(tool, args.Values, e.Action.Inputs, args.Private); err != nil {
+				continue
+			}
+		}
+		if decision.String() != e.Action.Decision {
+			changed = append(changed, Redecided{Receipt: e.Receipt.ID, Time: e.Time, Tool: e.ToolName(), Was: e.Action.Decision, Now: decision.String()})
+		}
+	}
+	return changed, err
+}
