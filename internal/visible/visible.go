@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -22,6 +23,22 @@ func Line(s string) string { return escape(s, false) }
 
 // Text is Line, but keeps line feeds.
 func Text(s string) string { return escape(s, true) }
+
+// JSON returns valid, space-indented JSON with the same meaning, in which each
+// hidden character is written as an escape.
+func JSON(text []byte) string {
+	var b strings.Builder
+	for _, r := range string(text) {
+		if r == '\n' || !Hidden(r) {
+			b.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&b, `\u%04x`, unit)
+		}
+	}
+	return b.String()
+}
 
 func escape(s string, keepLines bool) string {
 	var b strings.Builder

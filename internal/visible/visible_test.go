@@ -16,6 +16,9 @@ func TestLine(t *testing.T) {
 			t.Errorf("Line(%q) = %s, want %s", in, got, want)
 		}
 	}
+	if got := JSON([]byte("{\n \"é\": \"\u202e\U000e0041\"}")); got != "{\n \"é\": \"\\u202e\\udb40\\udc41\"}" {
+		t.Errorf("JSON = %s", got)
+	}
 	if got := Text("a\nb\x07"); got != "a\nb\\u0007" {
 		t.Errorf("Text = %q", got)
 	}

@@ -1,0 +1,10 @@
+// Command postern stands between an AI agent and its tools.
+package main
+
+import (
+	"os"
+
+	"github.com/postern/postern/internal/cli"
+)
+
+func main() { os.Exit(cli.Main()) }

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/operator"
+	"github.com/postern/postern/internal/wire"
+)
+
+func init() {
+	register(groupManage, func() *cobra.Command {
+		return credentialCommand(credential.Agent, "Add, list and remove agents: plain MCP clients, each with one session")
+	})
+	register(groupManage, func() *cobra.Command {
+		return credentialCommand(credential.Host, "Add, list and remove hosts: applications that open a session for each conversation")
+	})
+}
+
+func credentialCommand(kind credential.Kind, short string) *cobra.Command {
+	cmd := &cobra.Command{Use: string(kind), Short: short}
+	list := &cobra.Command{Use: "list", Short: fmt.Sprintf("List the %ss", kind), Args: cobra.NoArgs}
+	asJSON := jsonFlag(list)
+	list.RunE = withClient(func(cmd *cobra.Command, c *control.Client, _ []string) error {
+		holders, err := control.Holders.Call(cmd.Context(), c, kind)
+		if err != nil {
+			return err
+		}
+		return printList(cmd, *asJSON, holders, "There are none.", []string{"NAME", "WORKSPACE"}, func(h credential.Holder) []string {
+			return []string{h.Name, h.Workspace}
+		})
+	})
+	cmd.AddCommand(addCredentialCommand(kind), list, &cobra.Command{
+		Use:   "rm NAME",
+		Short: "Revoke its token and close its sessions",
+		Args:  cobra.ExactArgs(1),
+		RunE: withClient(func(cmd *cobra.Command, c *control.Client, args []string) error {
+			_, err := control.Revoke.Call(cmd.Context(), c, credential.Holder{Kind: kind, Name: args[0]})
+			if err == nil {
+				say(cmd.OutOrStdout(), "Revoked %s.", args[0])
+			}
+			return err
+		}),
+	})
+	return cmd
+}
+
+func addCredentialCommand(kind credential.Kind) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "add NAME",
+		Short:   "Print a new bearer token, once",
+		Example: fmt.Sprintf("  TOKEN=$(postern %s add desk --workspace support)", kind),
+		Args:    cobra.ExactArgs(1),
+	}
+	p := proofFlags(cmd)
+	workspace := cmd.Flags().String("workspace", config.DefaultWorkspace, "the workspace that it belongs to")
+	var pairs []string
+	if kind == credential.Agent {
+		cmd.Flags().StringArrayVar(&pairs, "fact", nil, "a session fact for `bind` and rules: NAME=TEXT, or NAME:=JSON (repeatable)")
+	}
+	cmd.RunE = withClient(func(cmd *cobra.Command, c *control.Client, args []string) error {
+		facts, err := parseFacts(pairs)
+		if err != nil {
+			return err
+		}
+		token, err := issue(p, c, operator.Credential{Kind: kind, Workspace: *workspace, Name: args[0]}, facts)
+		if err == nil {
+			say(cmd.OutOrStdout(), "%s", token)
+		}
+		return err
+	})
+	return cmd
+}
+
+func parseFacts(pairs []string) (map[string]jsontext.Value, error) {
+	facts := map[string]jsontext.Value{}
+	for _, pair := range pairs {
+		name, text, found := strings.Cut(pair, "=")
+		value := wire.Quote(text)
+		if bare, isJSON := strings.CutSuffix(name, ":"); isJSON {
+			name, value = bare, jsontext.Value(text)
+		}
+		if !found || name == "" || !value.IsValid() {
+			return nil, usagef("--fact %s: write NAME=TEXT, or NAME:=JSON", pair)
+		}
+		facts[name] = value
+	}
+	return facts, nil
+}
+
+// issue makes a credential and returns its token.
+func issue(p *prover, c *control.Client, subject operator.Credential, facts map[string]jsontext.Value) (token string, err error) {
+	if subject.Facts, err = operator.FactsDigest(facts); err != nil {
+		return "", err
+	}
+	s, err := signed(p, c, operator.PurposeIssue, subject)
+	if err != nil {
+		return "", err
+	}
+	return control.Issue.Call(p.cmd.Context(), c, control.NewCredential{Signed: s, Facts: facts})
+}

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/operator"
+	"github.com/postern/postern/internal/service"
+	"github.com/postern/postern/receipt"
+)
+
+func init() { register(groupSetUp, applyCommand) }
+
+const defaultConfig = "postern.yaml"
+
+func applyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply [FILE]",
+		Short: "Check a config file, show what changes, sign it and put it into effect",
+		Long: "Apply shows how FILE differs from its workspace's policy. Once you confirm, it starts the\n" +
+			"servers, pins their tools, shows what changed in those, and signs the new version.",
+		Example: "  postern apply\n  postern apply support.yaml --yes --passphrase-file /run/secrets/postern",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	p := proofFlags(cmd)
+	forget := cmd.Flags().Bool("forget-always", false, "drop the values that `approve --always` added to known")
+	cmd.RunE = withClient(func(_ *cobra.Command, c *control.Client, args []string) error {
+		source, err := readSource(append(args, defaultConfig)[0])
+		if err != nil {
+			return err
+		}
+		source.Forget = *forget
+		return apply(p, c, source)
+	})
+	return cmd
+}
+
+func readSource(file string) (operator.Source, error) {
+	text, err := config.Read(file)
+	if err != nil {
+		return operator.Source{}, err
+	}
+	dir, err := filepath.Abs(filepath.Dir(file))
+	return operator.Source{Name: file, Dir: dir, Text: text, Path: os.Getenv("PATH")}, err
+}
+
+func apply(p *prover, c *control.Client, source operator.Source) error {
+	ctx, out := p.cmd.Context(), p.cmd.OutOrStdout()
+	preview, err := control.Preview.Call(ctx, c, source)
+	if err != nil {
+		return err
+	}
+	printChanges(out, "Changes to workspace "+preview.Workspace+":", preview.Changes)
+	if len(preview.Servers) > 0 && len(preview.Changes) > 0 {
+		if err := p.confirm("Install and start " + strings.Join(preview.Servers, ", ") + " to list the tools?"); err != nil {
+			return err
+		}
+	}
+	proposal, err := propose(p, c, source)
+	if err != nil {
+		return err
+	}
+	printProposal(p.cmd, proposal)
+	if proposal.Unchanged {
+		say(out, "Nothing has changed: workspace %s stays at version %s.", preview.Workspace, proposal.Draft.Policy.Prior)
+		return nil
+	}
+	if err := p.confirm("Sign this policy and put it into effect?"); err != nil {
+		return err
+	}
+	if err := applyDraft(p, c, proposal.Draft); err != nil {
+		return err
+	}
+	say(out, "Applied version %s of workspace %s, which offers %s.", proposal.Draft.Policy.Version, preview.Workspace, count(proposal.Offered, "tool"))
+	for _, change := range preview.Changes {
+		if strings.HasPrefix(change.Key, "listen") && service.Running(ctx, c.Home) {
+			say(out, "The change to listen takes effect when the service next starts: run `postern stop`.")
+			break
+		}
+	}
+	return nil
+}
+
+func propose(p *prover, c *control.Client, source operator.Source) (operator.Proposal, error) {
+	subject, err := source.Inspection()
+	if err != nil {
+		return operator.Proposal{}, err
+	}
+	proof, err := p.sign(c, operator.PurposeInspect, subject)
+	if err != nil {
+		return operator.Proposal{}, err
+	}
+	return control.Propose.Call(p.cmd.Context(), c, control.SignedSource{Source: source, Proof: proof})
+}
+
+func applyDraft(p *prover, c *control.Client, draft authority.Draft) error {
+	proof, err := p.sign(c, receipt.PurposePolicy, draft.Policy)
+	if err != nil {
+		return err
+	}
+	_, err = control.Apply.Call(p.cmd.Context(), c, control.SignedDraft{Draft: draft, Proof: proof})
+	return err
+}
+
+func printChanges(w io.Writer, title string, changes []operator.Change) {
+	if len(changes) > 0 {
+		say(w, "%s", title)
+	}
+	for _, change := range changes {
+		if change.Old != "" {
+			say(w, "  - %s: %s", change.Key, change.Old)
+		}
+		if change.New != "" {
+			say(w, "  + %s: %s", change.Key, change.New)
+		}
+	}
+}
+
+func printProposal(cmd *cobra.Command, proposal operator.Proposal) {
+	out := cmd.OutOrStdout()
+	printChanges(out, "Changes to programs and tools:", proposal.Changes)
+	type shift struct{ tool, was, now string }
+	var order []shift
+	calls := map[shift]int{}
+	for _, d := range proposal.Decisions {
+		s := shift{d.Tool, d.Was, d.Now}
+		if calls[s]++; calls[s] == 1 {
+			order = append(order, s)
+		}
+	}
+	if len(order) > 0 {
+		say(out, "Recent decisions that would change:")
+	}
+	for _, s := range order {
+		say(out, "  %s: %s, from %s to %s", s.tool, count(calls[s], "call"), s.was, s.now)
+	}
+	for _, warning := range proposal.Warnings {
+		say(cmd.ErrOrStderr(), "warning: %s", warning)
+	}
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/operator"
+	"github.com/postern/postern/internal/service"
+	"github.com/postern/postern/receipt"
+)
+
+// install makes whatever is missing of the state, its first operator and the
+// local agent, and reports whether the operator is new. It is safe to repeat.
+func install(p *prover) (c *control.Client, fresh bool, err error) {
+	ctx := p.cmd.Context()
+	if c, err = dialWith(service.Options{Create: true}); err != nil {
+		return nil, false, err
+	}
+	var roster control.Roster
+	if c.Home.Initialised() {
+		if roster, err = control.People.Call(ctx, c, control.None{}); err != nil {
+			return nil, false, err
+		}
+	}
+	if fresh = roster.Root == ""; fresh {
+		if err := enrolFirst(p, c); err != nil {
+			return nil, false, err
+		}
+	}
+	_, errAgents := service.FixedAddress(ctx, c.Home, "agents")
+	_, errConsole := service.FixedAddress(ctx, c.Home, "console")
+	agents, err := control.Holders.Call(ctx, c, credential.Agent)
+	if err = errors.Join(errAgents, errConsole, err); err != nil {
+		return nil, false, err
+	}
+	if !slices.ContainsFunc(agents, func(h credential.Holder) bool { return h.Name == operator.LocalAgent }) {
+		_, err = issue(p, c, operator.Credential{Kind: credential.Agent, Workspace: config.DefaultWorkspace, Name: operator.LocalAgent}, nil)
+	}
+	return c, fresh, err
+}
+
+// enrolFirst enrols the first operator, whose key names the installation.
+func enrolFirst(p *prover, c *control.Client) error {
+	name := cmp.Or(p.as, userName())
+	key, locked, err := newKey(p.passphraseFile, "passphrase-file", name)
+	if err != nil {
+		return err
+	}
+	p.key, p.person = key, receipt.Person{Name: name, Operator: true}
+	enrolment, err := signed(p, c, receipt.PurposeEnrol, receipt.Enrolment{Name: name, Operator: true, Key: publicKey(key)})
+	if err != nil {
+		return err
+	}
+	p.root = enrolment.Subject.Key.ID
+	_, err = control.Enrol.Call(p.cmd.Context(), c, control.NewKey{Signed: enrolment, Locked: &locked})
+	return err
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/grant"
+	"github.com/postern/postern/internal/home"
+	"github.com/postern/postern/internal/operator"
+	"github.com/postern/postern/internal/visible"
+	"github.com/postern/postern/receipt"
+)
+
+func init() {
+	register(groupAnswer, unlockCommand)
+	register(groupAnswer, lockCommand)
+	register(groupAnswer, grantsCommand)
+}
+
+func unlockCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:       "unlock TIER",
+		Short:     "Open restricted data until midnight, or secret data for 30 minutes",
+		Example:   "  postern unlock restricted\n  postern unlock secret",
+		ValidArgs: []string{"restricted", "secret"},
+		Args:      cobra.ExactArgs(1),
+	}
+	p := proofFlags(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		tier, err := config.ParseTier(args[0])
+		if err != nil {
+			return usageError{err}
+		}
+		return give(p, operator.GrantOffer{Tier: tier}, "the "+tier.String()+" tier to every agent")
+	}
+	return cmd
+}
+
+// give has a person sign a grant. The service must be running to hold it.
+func give(p *prover, offer operator.GrantOffer, what string) error {
+	ctx := p.cmd.Context()
+	c, err := dialStarted(ctx)
+	if err != nil {
+		return err
+	}
+	draft, err := control.DraftGrant.Call(ctx, c, offer)
+	if err != nil {
+		return err
+	}
+	if err := p.confirm(visible.Line("Grant " + what + " until " + clock(draft.Until) + "?")); err != nil {
+		return err
+	}
+	if err := p.open(c); err != nil {
+		return err
+	}
+	// The term runs from the signature, however long the person took.
+	if draft, err = control.DraftGrant.Call(ctx, c, offer); err != nil {
+		return err
+	}
+	s, err := signed(p, c, receipt.PurposeGrant, draft)
+	if err != nil {
+		return err
+	}
+	given, err := control.Grant.Call(ctx, c, control.SignedGrant{Signed: s, Request: offer.Request})
+	if err == nil {
+		say(p.cmd.OutOrStdout(), "Granted %s until %s. `postern lock` ends it sooner.", what, clock(given.Until))
+	}
+	return err
+}
+
+func lockCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "lock",
+		Short:   "End every grant now",
+		Example: "  postern lock",
+		Args:    cobra.NoArgs,
+		RunE: withClient(func(cmd *cobra.Command, c *control.Client, _ []string) error {
+			ended, err := control.Lock.Call(cmd.Context(), c, control.None{})
+			if err == nil {
+				say(cmd.OutOrStdout(), "Locked. Ended %s.", count(len(ended), "grant"))
+			}
+			return err
+		}),
+	}
+}
+
+func grantsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "grants", Short: "List the grants in force", Example: "  postern grants --json", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := home.Find()
+		if err != nil {
+			return err
+		}
+		live, err := control.Grants.Call(cmd.Context(), &control.Client{Home: dir}, control.None{})
+		if err != nil && !errors.Is(err, control.ErrNotRunning) {
+			return err
+		}
+		return printList(cmd, *asJSON, live, "Everything is locked.", []string{"ID", "BY", "LEFT", "WHAT"}, func(g grant.Grant) []string {
+			what := "the " + g.Tier.String() + " tier"
+			if g.AnyDestination {
+				what = g.Tool + " for any destination, in session " + g.Session
+			} else if g.Tool != "" {
+				what = g.Tool + " for " + g.Destination + ", in session " + g.Session
+			}
+			return []string{g.ID, g.By, time.Until(g.Until).Round(time.Second).String(), what}
+		})
+	}
+	return cmd
+}

@@ -1,0 +1,25 @@
+package service
+
+import (
+	"net"
+	"net/http"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/mcp"
+)
+
+// agentDoor is everything that an agent's or a host's credential can reach.
+// Nothing behind it approves, unlocks or changes policy.
+func (s *Service) agentDoor(mcpDoor http.Handler, listen config.Listen) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/mcp", mcpDoor)
+	mux.Handle("/mcp/", mcpDoor)
+	var public []string
+	if listen.PublicURL != "" {
+		public = append(public, listen.PublicURL)
+	}
+	if host, _, err := net.SplitHostPort(listen.Agents); err == nil && host != "" && !net.ParseIP(host).IsUnspecified() {
+		public = append(public, host)
+	}
+	return mcp.CheckHost(mux, public...)
+}

@@ -1,0 +1,162 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/home"
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/mcp"
+)
+
+// doors is what the service opened when it started.
+type doors struct {
+	listen               config.Listen // as it was then
+	agentURL, consoleURL string
+	problems             []string
+}
+
+func (s *Service) openDoors() doors {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.doors
+}
+
+// Serve opens the doors and runs until ctx ends or Stop is called. It calls
+// ready once they are open. Calls that are running get a while to finish.
+func (s *Service) Serve(ctx context.Context, ready func(agentURL, consoleURL string)) error {
+	if s.Authority.Roster.Root() == "" {
+		return home.ErrNotInitialised
+	}
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	web := &servers{life: life, log: s.Log}
+	mcpDoor := mcp.New(s.Gate, mcp.Options{Version: Version(), Log: s.Log})
+	err := s.open(ctx, web, mcpDoor)
+	var chores sync.WaitGroup
+	if err == nil {
+		opened := s.openDoors()
+		s.Log.Info("serving", "agent_url", opened.agentURL, "console_url", opened.consoleURL, "version", Version())
+		ready(opened.agentURL, opened.consoleURL)
+		chores.Go(func() { s.every(life, limits.TidyEvery, s.Tidy) })
+		chores.Go(func() { s.every(life, limits.RetainEvery, s.retain) })
+		select {
+		case <-ctx.Done():
+		case <-s.stop:
+		}
+	}
+	s.Log.Info("stopping")
+	s.Stop()
+	draining, cancel := context.WithTimeout(life, limits.Drain)
+	defer cancel()
+	s.Gate.Drain(draining)
+	mcpDoor.Close()
+	web.shutdown(end)
+	s.Gate.Drain(context.Background())
+	chores.Wait()
+	return err
+}
+
+// open starts the listeners. The control socket comes last: once it answers,
+// everything is ready.
+func (s *Service) open(ctx context.Context, web *servers, mcpDoor http.Handler) error {
+	opened := doors{listen: s.Authority.Settings().Listen}
+	agentDoor := s.agentDoor(mcpDoor, opened.listen)
+	agents, err := s.listen(ctx, "agents", opened.listen.Agents, opened.listen.TLS)
+	if err != nil {
+		opened.problems = append(opened.problems, err.Error())
+	} else {
+		opened.agentURL = agents.url(opened.listen.PublicURL)
+		web.serve(agents, agentDoor)
+	}
+	if opened.consoleURL, err = s.openConsole(ctx, web, opened.listen); err != nil {
+		opened.problems = append(opened.problems, err.Error())
+	}
+	for _, problem := range opened.problems {
+		s.Log.Error(problem)
+	}
+	s.mu.Lock()
+	s.doors = opened
+	s.mu.Unlock()
+	if err := web.serveSocket(s.Home.AgentSocket(), agentDoor); err != nil {
+		return err
+	}
+	return web.serveSocket(s.Home.ControlSocket(), control.Handler(s.Backend()))
+}
+
+// every runs a chore now and then at an interval, until ctx ends.
+func (s *Service) every(ctx context.Context, interval time.Duration, chore func(context.Context) error) {
+	var last string
+	for {
+		if err := chore(ctx); err == nil {
+			last = ""
+		} else if ctx.Err() == nil && err.Error() != last {
+			last = err.Error()
+			s.Log.Warn("housekeeping failed, and will be tried again", "error", err)
+		}
+		select {
+		case <-time.After(interval):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Service) retain(ctx context.Context) error {
+	return errors.Join(s.Retain(ctx), s.logs.prune(s.Now().Add(-s.Authority.Settings().Retention.Logs.Std())))
+}
+
+// servers are the HTTP servers of one run.
+type servers struct {
+	life    context.Context // of their requests
+	log     *slog.Logger
+	running []*http.Server
+}
+
+func (web *servers) serve(l net.Listener, handler http.Handler) {
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: limits.HeaderWait,
+		IdleTimeout:       limits.IdleConnection,
+		MaxHeaderBytes:    limits.HeaderBytes,
+		BaseContext:       func(net.Listener) context.Context { return web.life },
+		ErrorLog:          slog.NewLogLogger(web.log.Handler(), slog.LevelWarn),
+	}
+	web.running = append(web.running, server)
+	go func() {
+		if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+			web.log.Error("a listener failed", "address", l.Addr().String(), "error", err)
+		}
+	}()
+}
+
+func (web *servers) serveSocket(path string, handler http.Handler) error {
+	l, err := home.Listen(path)
+	if err == nil {
+		web.serve(l, handler)
+	}
+	return err
+}
+
+// shutdown gives replies that are on their way a moment, then cancels the rest.
+func (web *servers) shutdown(cancelRequests func()) {
+	ctx, cancel := context.WithTimeout(context.Background(), limits.LastReplies)
+	defer cancel()
+	var wg sync.WaitGroup
+	for _, server := range web.running {
+		wg.Go(func() {
+			if server.Shutdown(ctx) != nil {
+				_ = server.Close()
+			}
+		})
+	}
+	wg.Wait()
+	cancelRequests()
+}

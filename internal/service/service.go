@@ -1,0 +1,186 @@
+// Package service wires Postern's parts together. Open takes the state folder's
+// lock and opens everything but the doors, which is all that a command needs
+// when no service is running. Serve opens the doors until it is stopped.
+package service
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/internal/approval"
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/gate"
+	"github.com/postern/postern/internal/grant"
+	"github.com/postern/postern/internal/home"
+	"github.com/postern/postern/internal/launch"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/memory"
+	"github.com/postern/postern/internal/notice"
+	"github.com/postern/postern/internal/operator"
+	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/secret"
+	"github.com/postern/postern/internal/session"
+	"github.com/postern/postern/internal/store"
+)
+
+// version is set when a release is built.
+var version string
+
+// Version returns Postern's own version.
+func Version() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}
+
+// Options are the settings of Open.
+type Options struct {
+	Create bool        // make the state if there is none
+	Stderr io.Writer   // gets the log too; may be nil
+	Clock  grant.Clock // nil is the machine's
+}
+
+// Service is an open installation.
+type Service struct {
+	*operator.Desk
+
+	logs     *logFile
+	notifier *notice.Notifier
+	closers  []func() error // run last first
+	stop     chan struct{}
+	stopOnce sync.Once
+
+	mu    sync.Mutex
+	doors doors
+}
+
+// Open opens the installation in dir. It returns ErrRunning if a service has it.
+func Open(ctx context.Context, dir home.Dir, options Options) (_ *Service, err error) {
+	if options.Create {
+		err = dir.Create()
+	} else if err = dir.Check(); err == nil && !dir.Initialised() {
+		err = home.ErrNotInitialised
+	}
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := Lock(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{Desk: &operator.Desk{Home: dir}, closers: []func() error{unlock}, stop: make(chan struct{})}
+	if err := s.openStore(ctx, options); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.openGate(options)
+	if err := s.Authority.Refresh(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// openStore opens what remembers.
+func (s *Service) openStore(ctx context.Context, options Options) (err error) {
+	s.Now = time.Now
+	if options.Clock != nil {
+		s.Now = func() time.Time { return options.Clock().Wall }
+	}
+	if s.Key, err = secret.LoadKey(s.Home, options.Create); err != nil {
+		return err
+	}
+	if s.DB, err = store.Open(ctx, s.Home.Database()); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.DB.Close)
+	if s.Secrets, err = secret.Open(ctx, s.DB, s.Key); err != nil {
+		return err
+	}
+	s.logs = &logFile{dir: s.Home.Logs(), also: options.Stderr}
+	s.closers = append(s.closers, s.logs.Close)
+	s.Log = slog.New(redact.Handler(slog.NewJSONHandler(s.logs, nil), s.Secrets.Redactor))
+	s.Ledger, err = ledger.Open(ctx, s.DB, s.Key, ledger.Options{AnchorFile: s.Home.Path("anchored.json"), Log: s.Log, Now: s.Now})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.Ledger.Close)
+	return nil
+}
+
+// openGate opens what decides and runs.
+func (s *Service) openGate(options Options) {
+	s.Authority = authority.New(s.DB, s.Ledger, s.Key)
+	s.Credentials = credential.NewChecker(s.DB)
+	s.Sessions = session.NewStore(s.DB, s.Key)
+	s.Requests = approval.NewStore(s.DB, s.Ledger)
+	s.Grants = grant.NewBook(options.Clock)
+	s.Memory = memory.New(s.DB, s.Key)
+	s.Launcher = launch.New(launch.Options{Home: s.Home, Expand: s.Secrets.Expand, Log: s.Log})
+	s.notifier = notice.New(notice.Options{Log: s.Log, Expand: s.Secrets.Expand})
+	s.Reach, s.Link, s.Announce = s.reach, s.link, s.announce
+	s.Protected = []string{string(s.Home)}
+	if executable, err := os.Executable(); err == nil {
+		s.Protected = append(s.Protected, executable)
+	}
+	s.Gate = gate.New(s.Parts)
+	s.closers = append(s.closers, func() error {
+		s.Gate.Close()
+		s.notifier.Close()
+		return nil
+	})
+	s.Authority.OnVersion(func(v *authority.Version) {
+		if v.Policy != nil && v.File.Workspace == config.DefaultWorkspace {
+			s.Ledger.SetAnchors(v.File.Anchor.Every.Std(), v.File.Anchor.To)
+		}
+	})
+}
+
+// Backend returns the service as the control routes see it.
+func (s *Service) Backend() *control.Backend { return &control.Backend{Desk: s.Desk, Service: s} }
+
+// Stop makes Serve return.
+func (s *Service) Stop() {
+	s.stopOnce.Do(func() {
+		// Without the sockets' files, a command waits for the lock instead.
+		_, _ = os.Remove(s.Home.ControlSocket()), os.Remove(s.Home.AgentSocket())
+		close(s.stop)
+	})
+}
+
+// Close stops every server and releases the state.
+func (s *Service) Close() (err error) {
+	for len(s.closers) > 0 {
+		last := len(s.closers) - 1
+		err = errors.Join(err, s.closers[last]())
+		s.closers = s.closers[:last]
+	}
+	return err
+}
+
+// link returns the console's page for a request.
+func (s *Service) link(request string) string {
+	if url := s.openDoors().consoleURL; url != "" {
+		return url + "/requests/" + request
+	}
+	return ""
+}
+
+func (s *Service) announce(r *approval.Request) {
+	action, tool := r.Entry.Action, r.Entry.ToolName()
+	s.Log.Info("holding a request", "request", r.ID, "workspace", action.Workspace, "agent", action.Agent, "tool", tool)
+	s.notifier.Send(s.Authority.Settings().Notify, notice.Notice{
+		Request: r.ID, Workspace: action.Workspace, Agent: action.Agent, Tool: tool, Tier: r.Tier, Link: s.link(r.ID), Expires: r.ExpiresAt,
+	})
+}
