@@ -3,6 +3,7 @@ package secret
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -99,4 +100,16 @@ func isCredential(name, value string) bool {
 	}
 	var formats *redact.Redactor
 	return redact.CredentialName(name) || random && strings.HasSuffix(strings.ToLower(name), "key") || formats.String(value) != value
+}
+
+// UsedBy reports whether a server's settings refer to a secret.
+func UsedBy(s *config.Server, name string) bool {
+	if s == nil {
+		return false
+	}
+	values := slices.Concat(s.Args, slices.Collect(maps.Values(s.Env)), slices.Collect(maps.Values(s.Headers)))
+	if s.OAuth != nil {
+		values = append(values, s.OAuth.ClientSecret)
+	}
+	return slices.ContainsFunc(values, func(v string) bool { return strings.Contains(v, reference+name+"}") })
 }

@@ -152,14 +152,20 @@ func (s *Store) change(fn func()) {
 // held since it was opened.
 func (s *Store) Redactor() *redact.Redactor { return (*s.redactor.Load())() }
 
-// Check reports why a secret cannot be stored, without repeating its value.
-func Check(name, value string) error {
+// CheckName reports why a name cannot be a secret's.
+func CheckName(name string) error {
 	notInName := func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("_-.", r)
 	}
-	switch {
-	case name == "" || len(name) > limits.SecretName || strings.ContainsFunc(name, notInName):
+	if name == "" || len(name) > limits.SecretName || strings.ContainsFunc(name, notInName) {
 		return fmt.Errorf("a secret's name is 1 to %d letters, digits, dots, hyphens or underscores", limits.SecretName)
+	}
+	return nil
+}
+
+// Check reports why a secret cannot be stored, without repeating its value.
+func Check(name, value string) error {
+	switch {
 	case strings.TrimSpace(value) == "":
 		return errors.New("the secret is empty")
 	case len(value) > limits.SecretBytes:
@@ -167,7 +173,7 @@ func Check(name, value string) error {
 	case !utf8.ValidString(value) || strings.Contains(value, "\x00"):
 		return errors.New("the secret is not UTF-8 text: save it as UTF-8, or encode it in base64")
 	}
-	return nil
+	return CheckName(name)
 }
 
 // Set stores or replaces a secret.

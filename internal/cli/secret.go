@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/operator"
+	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/secret"
+)
+
+func init() { register(groupManage, secretCommand) }
+
+func secretCommand() *cobra.Command {
+	list := &cobra.Command{Use: "list", Short: "List the secrets, without their values", Example: "  postern secret list --json", Args: cobra.NoArgs}
+	asJSON := jsonFlag(list)
+	list.RunE = withClient(func(cmd *cobra.Command, c *control.Client, _ []string) error {
+		secrets, err := control.Secrets.Call(cmd.Context(), c, control.None{})
+		if err != nil {
+			return err
+		}
+		return printList(cmd, *asJSON, secrets, "There are none.", []string{"NAME", "UPDATED", "REDACTED"}, func(s secret.Info) []string {
+			if s.Weak {
+				return []string{s.Name, clock(s.Updated), "only where it stands as a credential"}
+			}
+			return []string{s.Name, clock(s.Updated), "everywhere"}
+		})
+	})
+
+	remove := &cobra.Command{Use: "rm NAME", Short: "Remove a secret, and stop the servers that use it", Example: "  postern secret rm support", Args: cobra.ExactArgs(1)}
+	remove.RunE = withClient(func(cmd *cobra.Command, c *control.Client, args []string) error {
+		_, err := control.RemoveSecret.Call(cmd.Context(), c, args[0])
+		if err == nil {
+			say(cmd.OutOrStdout(), "Removed %s.", args[0])
+		}
+		return err
+	})
+
+	cmd := &cobra.Command{
+		Use:     "secret",
+		Short:   "Keep the credentials that servers need and the agent must not see",
+		Example: "  postern secret set support\n  postern secret list",
+	}
+	cmd.AddCommand(setSecretCommand(), list, remove)
+	return cmd
+}
+
+func setSecretCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "set NAME",
+		Short:   "Store a secret, read from the terminal or standard input",
+		Example: "  postern secret set support\n  postern secret set support < key.txt",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return usagef("give only the secret's name: its value is read from the terminal or standard input")
+			}
+			return secret.CheckName(args[0])
+		},
+	}
+	p := proofFlags(cmd)
+	cmd.RunE = withClient(func(cmd *cobra.Command, c *control.Client, args []string) error {
+		value, err := readSecretValue(cmd, args[0])
+		if err == nil {
+			err = setSecret(p, c, args[0], value)
+		}
+		if err != nil {
+			return err
+		}
+		say(cmd.OutOrStdout(), "Stored %s. Use it as ${secret:%[1]s}.", args[0])
+		if redact.Weak(value) {
+			say(cmd.OutOrStdout(), "It is short or like a word, so it is redacted only where it stands as a credential.")
+		}
+		return nil
+	})
+	return cmd
+}
+
+// setSecret has an operator sign a secret, and stores it.
+func setSecret(p *prover, c *control.Client, name, value string) error {
+	if err := secret.Check(name, value); err != nil {
+		return err
+	}
+	private := operator.NewPrivate([]byte(value))
+	s, err := signed(p, c, operator.PurposeSetSecret, operator.SecretChange{Name: name, Commitment: private.Commitment()})
+	if err == nil {
+		_, err = control.SetSecret.Call(p.cmd.Context(), c, control.WithPrivate[operator.SecretChange]{Signed: s, Private: private})
+	}
+	return err
+}
+
+func readSecretValue(cmd *cobra.Command, name string) (string, error) {
+	if fd := int(os.Stdin.Fd()); term.IsTerminal(fd) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Value of %s (one line; redirect a file for more): ", name)
+		defer fmt.Fprintln(cmd.ErrOrStderr())
+		value, err := term.ReadPassword(fd)
+		return string(value), err
+	}
+	text := transform.NewReader(cmd.InOrStdin(), unicode.BOMOverride(transform.Nop))
+	value, err := io.ReadAll(io.LimitReader(text, 2*limits.SecretBytes))
+	// A value of several lines, such as a key file, may need its last line break.
+	if line := strings.TrimRight(string(value), "\r\n"); !strings.Contains(line, "\n") {
+		return line, err
+	}
+	return string(value), err
+}
