@@ -22,9 +22,11 @@ const (
 	ValueBytes = 4096
 	// SymlinkHops bounds the links followed in one path, as Linux does.
 	SymlinkHops = 40
-	// TraceBytes bounds one recorded run given to `policy replay`, and one file
-	// given to `policy test`.
+	// TraceBytes bounds one recorded run given to `policy replay`: two messages
+	// of the largest size.
 	TraceBytes = 64 << 20
+	// SuggestRequests bounds the recent requests that `policy suggest` reads.
+	SuggestRequests = 2000
 	// SuggestedValueBytes bounds a value that `policy suggest` writes into a rule.
 	// A longer one is prose, and will not come again.
 	SuggestedValueBytes = 200
