@@ -28,7 +28,7 @@ func (db *DB) Dump(ctx context.Context, w io.Writer) error {
 	if err != nil {
 		return db.engine.explain(err)
 	}
-	defer snapshot.Rollback()
+	defer snapshot.Rollback() //nolint:errcheck // It only read.
 	query := func(text string) (*Rows, error) {
 		rows, err := snapshot.QueryContext(ctx, text) //nolint:rowserrcheck // Rows.Err checks it.
 		return &Rows{rows: rows, explain: db.engine.explain}, db.engine.explain(err)

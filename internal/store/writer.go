@@ -142,7 +142,7 @@ func (w *writer) commit(s *session, batch []*request) {
 	defer s.trim()
 	kept, err := w.apply(s, batch)
 	if err == nil && len(kept) > 0 {
-		err = w.finish(s, kept)
+		err = finish(kept)
 	}
 	if err != nil || len(kept) == 0 {
 		w.engine.rollback()
@@ -198,7 +198,7 @@ func (w *writer) apply(s *session, batch []*request) (kept []*request, err error
 }
 
 // finish runs the steps registered with BeforeCommit.
-func (w *writer) finish(s *session, kept []*request) error {
+func finish(kept []*request) error {
 	var done []any
 	for _, req := range kept {
 		for _, step := range req.tx.last {
