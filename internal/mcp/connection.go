@@ -164,32 +164,32 @@ func (c *connection) takeStream(end context.CancelFunc) {
 	c.endStream = end
 }
 
-// A credential stands for a bearer token without keeping it.
-type credential [sha256.Size]byte
+// A bearer stands for a bearer token without keeping it.
+type bearer [sha256.Size]byte
 
-func credentialOf(token string) credential { return sha256.Sum256([]byte(token)) }
+func bearerOf(token string) bearer { return sha256.Sum256([]byte(token)) }
 
 // connections holds the connections of legacy HTTP clients.
 type connections struct {
 	mu      sync.Mutex
 	byID    map[string]*namedConnection
-	byOwner map[credential]*list.List // most recently used first
-	all     list.List                 // likewise
+	byOwner map[bearer]*list.List // most recently used first
+	all     list.List             // likewise
 }
 
 type namedConnection struct {
 	*connection
 	id, scope       string
-	owner           credential
+	owner           bearer
 	inOwners, inAll *list.Element
 }
 
 // add names a connection. It closes the least recently used one if it needs room.
 func (cs *connections) add(c *connection, token, scope string) (id string) {
-	n := &namedConnection{connection: c, id: rand.Text(), scope: scope, owner: credentialOf(token)}
+	n := &namedConnection{connection: c, id: rand.Text(), scope: scope, owner: bearerOf(token)}
 	cs.mu.Lock()
 	if cs.byID == nil {
-		cs.byID, cs.byOwner = map[string]*namedConnection{}, map[credential]*list.List{}
+		cs.byID, cs.byOwner = map[string]*namedConnection{}, map[bearer]*list.List{}
 	}
 	if cs.byOwner[n.owner] == nil {
 		cs.byOwner[n.owner] = list.New()
@@ -216,7 +216,7 @@ func leastUsed(l *list.List) *namedConnection {
 
 // find returns the connection with this id if the token opened it at this path.
 func (cs *connections) find(id, token, scope string) *namedConnection {
-	owner := credentialOf(token)
+	owner := bearerOf(token)
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	n := cs.byID[id]

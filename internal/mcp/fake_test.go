@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/credential"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/policy"
 	"github.com/postern/postern/internal/wire"
@@ -77,8 +78,11 @@ func newFakeGate(t testing.TB) *fakeGate {
 func (g *fakeGate) Authenticate(_ context.Context, token string) (*gate.Caller, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if token == "unreadable" {
+		return nil, errors.New("the database is locked")
+	}
 	if g.revoked || token != "one" && token != "two" {
-		return nil, errors.New("unknown token")
+		return nil, credential.ErrUnknown
 	}
 	return &gate.Caller{Workspace: "default", Agent: token, Session: "session-" + token}, nil
 }

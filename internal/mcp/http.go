@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/credential"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/wire"
@@ -66,8 +67,11 @@ func (h *Handler) authenticate(ctx context.Context, token string) (*gate.Caller,
 		return nil, errUnauthorized
 	}
 	caller, err := h.gate.Authenticate(ctx, token)
-	if err != nil {
+	switch {
+	case errors.Is(err, credential.ErrUnknown):
 		return nil, errUnauthorized
+	case err != nil: // a 401 would have the client throw a good token away
+		return nil, wire.Errorf(codeUnavailable, "Postern could not check the token: `postern status` says why")
 	}
 	return caller, nil
 }

@@ -25,6 +25,7 @@ func TestRefusedBeforeTheGate(t *testing.T) {
 	}{
 		{"no token", search, "Authorization: ", 401, codeUnauthorized},
 		{"wrong token", search, "Authorization: Bearer three", 401, codeUnauthorized},
+		{"token that cannot be checked", search, "Authorization: Bearer unreadable", 503, codeUnavailable},
 		{"other scheme", search, "Authorization: Basic one", 401, codeUnauthorized},
 		{"foreign host", search, "Host: evil.example.com", 403, -32600},
 		{"host that only begins well", search, "Host: localhost.example.com", 403, -32600},

@@ -146,7 +146,7 @@ func (q *round) accept(responses wire.Value) (open wire.Value) {
 
 // A subject is what a retry must repeat for it to continue an action.
 type subject struct {
-	credential                   credential
+	owner                        bearer
 	session, scope, method, name string
 	arguments                    [sha256.Size]byte
 }
@@ -155,7 +155,7 @@ func (r *request) subject() subject {
 	arguments := wire.Get(r.Params, "arguments").Clone()
 	_ = arguments.Compact() // fails only if there are none
 	return subject{
-		credential: credentialOf(r.token), session: r.caller.Session, scope: r.scope, method: r.Method,
+		owner: bearerOf(r.token), session: r.caller.Session, scope: r.scope, method: r.Method,
 		name: wire.GetString(r.Params, wire.NameMember(r.Method)), arguments: sha256.Sum256(arguments),
 	}
 }

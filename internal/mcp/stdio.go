@@ -50,7 +50,7 @@ func (x *exchange) upgrade() {
 	}
 	p := &pipe{h: h, token: x.token, scope: x.scope, socket: socket, conn: h.newConnection(), idle: make(chan *request)}
 	p.out = &outbox{write: p.write}
-	defer context.AfterFunc(p.conn.ctx, func() { socket.Close() })()
+	defer context.AfterFunc(p.conn.ctx, func() { _ = socket.SetReadDeadline(time.Now()) })()
 	var running sync.WaitGroup
 	running.Go(func() {
 		w.run(p.conn.ctx, p.out, p.conn.pick)
@@ -59,6 +59,7 @@ func (x *exchange) upgrade() {
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	p.read(wire.NewLineReader(io.MultiReader(bytes.NewReader(early), socket)), &running)
 	p.conn.close()
+	defer time.AfterFunc(limits.LastReplies, func() { socket.Close() }).Stop()
 	running.Wait()
 }
 
@@ -159,8 +160,13 @@ func (p *pipe) work(r *request) {
 
 func (p *pipe) serve(r *request) {
 	defer p.open.Done()
-	// A listen that ends with the service stays open for the shim to resume.
-	if reply, due := r.serve(); due && p.h.life.Err() == nil {
+	reply, due := r.serve()
+	if p.h.life.Err() != nil {
+		// The client is owed the outcome of a call that ends with the service. A
+		// listen stays open, for the shim to resume.
+		due = r.Method != wire.MethodListen
+	}
+	if due {
 		p.reply(r.ID, reply)
 	}
 }

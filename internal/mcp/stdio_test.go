@@ -112,6 +112,26 @@ func TestKilledShimCancelsItsCalls(t *testing.T) {
 	}
 }
 
+func TestStoppingServiceStillAnswersItsCalls(t *testing.T) {
+	d, started := newDoor(t), make(chan bool)
+	d.do = func(ctx context.Context, _ *gate.Action) gate.Outcome {
+		started <- true
+		<-ctx.Done()
+		return said("just in time")
+	}
+	c := d.terminal("a", "{}")
+	listen, _ := modern("2", wire.MethodListen, `{"notifications":{}}`, "{}")
+	contains(t, c.call(listen), wire.NoteAcknowledged)
+	c.send(search)
+	await(t, started)
+	d.handler.Close()
+	contains(t, c.next(), "just in time")
+	c.in.Close()
+	if err := await(t, c.done); err != nil || len(c.lines) > 0 {
+		t.Errorf("the shim ended with %v and %d more lines", err, len(c.lines))
+	}
+}
+
 func TestShimSurvivesARestart(t *testing.T) {
 	old, started := newDoor(t), make(chan bool)
 	old.do = func(ctx context.Context, a *gate.Action) gate.Outcome {
@@ -123,11 +143,15 @@ func TestShimSurvivesARestart(t *testing.T) {
 	}
 	var current atomic.Pointer[door]
 	current.Store(old)
+	sockets := make(chan net.Conn, 2)
 	c := newTerminal(t, func(ctx context.Context) (net.Conn, error) {
-		if d := current.Load(); d != nil {
-			return d.dial(ctx)
+		d := current.Load()
+		if d == nil {
+			return nil, errors.New("no service")
 		}
-		return nil, errors.New("no service")
+		socket, err := d.dial(ctx)
+		sockets <- socket
+		return socket, err
 	}, "a")
 	c.call(initialize(`{"roots":{}}`))
 	c.call(message("2", wire.MethodSetLevel, `{"level":"error"}`))
@@ -137,7 +161,7 @@ func TestShimSurvivesARestart(t *testing.T) {
 	c.send(message("4", wire.MethodCallTool, `{"name":"change"}`))
 	await(t, started)
 	current.Store(nil)
-	old.stop()
+	await(t, sockets).Close()
 	contains(t, c.next(), `"id":4`, "may have run")
 	c.quiet()
 	contains(t, c.call(search), `"id":1`, "not sent: no service")
