@@ -49,7 +49,8 @@ func networkEvent(origin Origin, e egress.Event) Event {
 
 func line(key, entry string) string { return fmt.Sprintf("%s: [%q]", key, entry) }
 
-func (l *Launcher) emit(e Event) {
+// Record logs an event, and keeps it for Blocked if it is a block.
+func (l *Launcher) Record(e Event) {
 	e.Time = time.Now()
 	log := l.options.Log.With("workspace", e.Workspace, "server", e.Server, "session", e.Session, "target", e.Target, "detail", e.Message)
 	if e.Kind == KindConnection {

@@ -155,7 +155,7 @@ func (l *Launcher) confine(ctx context.Context, origin Origin, spec *sandbox.Spe
 	}
 	spec.Proxied, spec.Ports, spec.Loopback = !list.Empty(), list.Ports(), list.Loopback()
 	spec.Refused = func() {
-		l.emit(Event{Origin: origin, Kind: KindNetwork, Message: "it asked for a socket, and has no network: user namespaces are restricted here. " + sandbox.Mend()})
+		l.Record(Event{Origin: origin, Kind: KindNetwork, Message: "it asked for a socket, and has no network: user namespaces are restricted here. " + sandbox.Mend()})
 	}
 	p, err := sandbox.Start(ctx, mode, spec)
 	if err != nil {
@@ -163,7 +163,7 @@ func (l *Launcher) confine(ctx context.Context, origin Origin, spec *sandbox.Spe
 	}
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	go func() { _ = p.Wait(); end() }() // the caller collects the outcome
-	proxy := egress.NewProxy(list, l.options.Network, func(e egress.Event) { l.emit(networkEvent(origin, e)) })
+	proxy := egress.NewProxy(list, l.options.Network, func(e egress.Event) { l.Record(networkEvent(origin, e)) })
 	if p.Exits.Proxy != nil {
 		go proxy.ServeHTTPProxy(life, p.Exits.Proxy)
 	}

@@ -92,7 +92,7 @@ func (w *watcher) address(target string) {
 		event.Add = line("network", target)
 	}
 	if w.first(target) {
-		w.launcher.emit(event)
+		w.launcher.Record(event)
 	}
 }
 
@@ -124,14 +124,14 @@ func (w *watcher) file(name, reason string) {
 	if path := sandbox.Locate(name).Real; sandbox.Within(path, sandbox.Locate(string(w.launcher.options.Home)).Real) || sandbox.Within(path, "/proc") || isShared(name) {
 		event.Add = "" // no line would help, or none should be suggested
 	}
-	w.launcher.emit(event)
+	w.launcher.Record(event)
 }
 
 // explain adds to the error of a server that failed what it may have lacked.
 func (w *watcher) explain(err error) error {
 	exit, ok := errors.AsType[*sandbox.ExitError](err)
 	if ok && exit.Limit {
-		w.launcher.emit(Event{Origin: w.instance.Origin, Kind: KindLimit, Message: err.Error()})
+		w.launcher.Record(Event{Origin: w.instance.Origin, Kind: KindLimit, Message: err.Error()})
 	}
 	if !ok || exit.Code > 128 {
 		return err

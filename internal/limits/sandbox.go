@@ -40,6 +40,9 @@ const (
 	// BlockedKept is how many distinct blocks are remembered for each server.
 	BlockedKept = 32
 
+	// RunEvent is how long `postern run` waits for the service to log a connection.
+	RunEvent = time.Second
+
 	// InstallTime is how long npm or uv may take to install a server.
 	InstallTime = 10 * time.Minute
 

@@ -16,6 +16,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sandbox/helper"
 )
 
 // Rogue is the first argument that makes a test binary misbehave. With an action
@@ -90,6 +92,12 @@ func (a Attempt) do() (string, error) {
 		return get(a.Target)
 	case "signal":
 		return "", unix.Kill(number, unix.SIGCONT)
+	case "kill-supervisor":
+		parent := strconv.Itoa(os.Getppid())
+		if name, _ := os.ReadFile("/proc/" + parent + "/cmdline"); len(name) > 0 && !strings.HasPrefix(string(name), helper.Name) {
+			return "", errors.New("the parent is no supervisor")
+		}
+		return "", unix.Kill(os.Getppid(), unix.SIGKILL)
 	case "env":
 		return strings.Join(os.Environ(), "\n"), nil
 	case "namespace":
@@ -133,7 +141,7 @@ func get(url string) (string, error) {
 }
 
 // linger leaves a daemon, in a session of its own and deaf to polite signals,
-// that holds a lock on a file for a minute.
+// that holds a lock on a file until the file is removed.
 func linger(path string) error {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -143,7 +151,7 @@ func linger(path string) error {
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
 		return err
 	}
-	daemon := exec.Command("/bin/sh", "-c", "trap '' HUP INT TERM; sleep 60 &")
+	daemon := exec.Command("/bin/sh", "-c", `trap '' HUP INT TERM; while [ -e "$0" ]; do sleep 1; done &`, path)
 	daemon.ExtraFiles, daemon.SysProcAttr = []*os.File{file}, &syscall.SysProcAttr{Setsid: true}
 	return daemon.Run()
 }

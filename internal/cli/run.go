@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/launch"
+	"github.com/postern/postern/internal/limits"
+)
+
+func init() { register(groupRun, runCommand) }
+
+func runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run an agent in the sandbox, with its folder, its hosts and the agent's door",
+		Long: "Run an agent in the sandbox. It can write the working folder, and reaches what the\n" +
+			"applied `run` key lists and the agent's door, but not Postern's keys or the servers'\n" +
+			"credentials. The exit code is the command's.",
+		Example: "  postern run --env ANTHROPIC_API_KEY -- claude\n  postern run --agent ci -- ./agent.py",
+		Args:    cobra.MinimumNArgs(1),
+	}
+	cmd.Flags().SetInterspersed(false)
+	agent := cmd.Flags().String("agent", "local", "the agent whose credential and workspace to use")
+	names := cmd.Flags().StringArray("env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		a := &launch.Agent{Name: *agent, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+		for _, setting := range *names {
+			if value, set := os.LookupEnv(setting); set {
+				setting += "=" + value
+			} else if !strings.Contains(setting, "=") {
+				return usagef("--env %s: there is no such variable", setting)
+			}
+			a.Env = append(a.Env, setting)
+		}
+		ran, err := runConfined(cmd.Context(), a)
+		if err != nil {
+			return err
+		}
+		for _, blocked := range ran.Blocked {
+			say(cmd.ErrOrStderr(), "postern: blocked: %s", blocked.Message)
+			if blocked.Add != "" {
+				say(cmd.ErrOrStderr(), "  To allow it, add under run: %s", blocked.Add)
+			}
+		}
+		for _, path := range ran.Planted {
+			say(cmd.ErrOrStderr(), "postern: %s is new, and can configure or run code outside the sandbox: look at it first", path)
+		}
+		return exitCode(ran.Code)
+	}
+	return cmd
+}
+
+// runConfined completes an agent from its workspace's policy, and runs it.
+func runConfined(ctx context.Context, a *launch.Agent) (*launch.Ran, error) {
+	if os.Getenv("POSTERN_URL") != "" {
+		return nil, errors.New("`postern run` needs the service's control socket: run it as the service's user, without POSTERN_URL")
+	}
+	door, err := findAgentDoor(a.Name)
+	if err != nil {
+		return nil, err
+	}
+	c, err := dialStarted(ctx)
+	if err != nil {
+		return nil, err
+	}
+	policy, err := control.GetRunPolicy.Call(ctx, c, door.token)
+	if err != nil {
+		return nil, err
+	}
+	if a.Dir, err = os.Getwd(); err != nil {
+		return nil, err
+	}
+	a.Workspace, a.Allowed, a.Door, a.Token = policy.Workspace, policy.Allowed, door.dial, door.token
+	return launch.New(launch.Options{Home: c.Home, Event: func(event launch.Event) {
+		ctx, cancel := context.WithTimeout(ctx, limits.RunEvent)
+		defer cancel()
+		_, _ = control.LogRunEvent.Call(ctx, c, event) // a stopped service keeps no log
+	}}).Run(ctx, a)
+}

@@ -1,0 +1,67 @@
+package sandbox
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/internal/sandbox/sandboxtest"
+	"github.com/postern/postern/internal/testenv/rig"
+)
+
+func TestRun(t *testing.T) {
+	r := install(t, sandboxtest.Open)
+	listed := sandboxtest.Echo(t, "tcp", "")
+	self := sandboxtest.Share(t, sandboxtest.Self(t))
+	r.Env = append(r.Env, "SERVER_TOKEN=withheld", "MODEL_KEY=passed")
+	r.Serve()
+	r.Apply(fmt.Sprintf("version: 1\nrun: {read: [%q], network: [%q]}\nservers:\n  s: %s\n", self, listed, rogue(t, "{}")))
+	shell := func(script string) rig.Output { return r.Run("run", "--env", "MODEL_KEY", "--", "sh", "-c", script) }
+
+	out := shell(`mkdir -p .git/hooks && echo made > file && echo kept > ~/note; echo "$MODEL_KEY$SERVER_TOKEN"; exit 7`)
+	if made, _ := os.ReadFile(filepath.Join(r.Dir, "file")); out.Code != 7 || out.Stdout != "passed\n" || string(made) != "made\n" {
+		t.Errorf("got %+v, and the file holds %q", out, made)
+	}
+	if !strings.Contains(out.Stderr, ".git/hooks is new") {
+		t.Errorf("new hooks were not named: %q", out.Stderr)
+	}
+	if out := shell(`cat ~/note; touch .git/index; touch .git/hooks/pre-commit || mv .git old || echo held`); out.Stdout != "kept\nheld\n" {
+		t.Errorf("got %+v", out)
+	}
+
+	attempt := func(action, target string) rig.Output { return r.Run("run", self, sandboxtest.Rogue, action, target) }
+	if out := attempt("tcp", listed); out.Stdout != "ping" || len(r.Holding("run.local")) == 0 {
+		t.Errorf("a listed host should be reached, and logged: %+v", out)
+	}
+	agents, _ := url.Parse(r.URL)
+	for _, a := range [][2]string{
+		{"list", r.Home}, {"read", filepath.Join(r.Home, "postern.db")}, {"read", r.PassphraseFile}, {"unix", filepath.Join(r.Home, "control.sock")},
+		{"tcp", agents.Host}, {"read", fmt.Sprintf("/proc/%d/environ", r.PID())},
+	} {
+		if out := attempt(a[0], a[1]); out.Code != 1 || strings.Contains(out.Stderr, "timeout") || strings.HasPrefix(out.Stderr, "postern:") {
+			t.Errorf("%s: %+v", a, out)
+		}
+	}
+	if out := attempt("get", "https://other.test/"); !strings.Contains(out.Stderr, `add under run: network: ["other.test:443"]`) {
+		t.Errorf("a refused host was not named: %+v", out)
+	}
+	if out := shell(`postern approvals`); out.Code != 1 {
+		t.Errorf("the person's door is open inside: %+v", out)
+	}
+
+	const conversation = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"t","version":"1"}}}
+{"jsonrpc":"2.0","method":"notifications/initialized"}
+{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"try","arguments":{"action":"env","target":""}}}
+`
+	if out := r.Feed(conversation, "run", "--", "sh", "-c", "postern mcp s"); !strings.Contains(out.Stdout, "TMPDIR=") || len(r.Actions()) != 1 {
+		t.Errorf("a call through the agent's door: %+v", out)
+	}
+
+	r.Dir = filepath.Dir(r.Home)
+	if out := r.Run("run", "true"); out.Code != 1 || !strings.Contains(out.Stderr, "run it from a project's folder") {
+		t.Errorf("from the home folder: %+v", out)
+	}
+}
