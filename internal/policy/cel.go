@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -36,7 +37,7 @@ const callVariable = "@call"
 
 var (
 	errUnsure      = errors.New("copied() cannot tell")
-	errTwoReadings = errors.New("a path could mean more than one file; give it in full, with no .. in it")
+	errTwoReadings = errors.New("a path could mean more than one file; give it in full, in its own case, with no .. in it")
 	errNoHost      = errors.New("a value is not a plain URL, email address or host")
 	errInexact     = errors.New("an integer is too large to compare exactly")
 )
@@ -179,7 +180,7 @@ func celUnder(args ...ref.Val) ref.Val {
 		if file == "" || !rooted(file) && rooted(folder) {
 			return types.WrapErr(errTwoReadings)
 		}
-		answers = append(answers, c.inside(file, folder))
+		answers = append(answers, c.inside(file, folder, path.Clean), c.inside(file, folder, blurred))
 	}
 	if len(slices.Compact(answers)) != 1 {
 		return types.WrapErr(errTwoReadings)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/origin"
@@ -70,9 +72,12 @@ func (c *call) direct(clean, file string) bool {
 }
 
 // inside reports whether a resolved file is in a folder that the operator named.
-func (c *call) inside(file, folder string) bool {
-	return slices.ContainsFunc(c.readings(folder), func(f string) bool { return f != "" && origin.Under(file, f) })
+func (c *call) inside(file, folder string, spell func(string) string) bool {
+	return slices.ContainsFunc(c.readings(folder), func(f string) bool { return f != "" && origin.Under(spell(file), spell(f)) })
 }
+
+// blurred gives one form to the paths that macOS takes for the same file.
+func blurred(file string) string { return fold(norm.NFC.String(file)) }
 
 // checkFiles asks before a change to a file that configures or runs code outside
 // the sandbox. It needs no label: any argument that could be a path is looked at.
@@ -165,7 +170,7 @@ func (c *call) postern(file string) bool {
 		}
 	}
 	for _, own := range c.protected {
-		if origin.Under(fold(file), fold(own)) {
+		if origin.Under(blurred(file), blurred(own)) {
 			if !slices.Contains(c.private.Protected, own) {
 				c.private.Protected = append(c.private.Protected, own)
 			}

@@ -150,7 +150,7 @@ func (c *call) pathVouchers(written string) origin.Sources {
 		if file != clean && c.direct(clean, file) {
 			from |= c.sources(origin.Path, clean)
 		}
-		inside := func(folder string) bool { return c.inside(file, folder) }
+		inside := func(folder string) bool { return c.inside(file, folder, path.Clean) }
 		if c.policy.known.Match(origin.Path, file) || slices.ContainsFunc(c.policy.known.Folders(), inside) {
 			from |= origin.FromKnown
 		}

@@ -145,7 +145,7 @@ func TestPathsAreResolvedFirst(t *testing.T) {
 	root := tree(t)
 	inside := pathArgs(root, "$/ok", "$/ok/new/x", "$/ok/in/x", "$/secret/../ok/x", "~/ok/x", "$/alias/x", "a/x", "file://$/ok/x")
 	outside := pathArgs(root, "$/ok/../secret", "$/ok-other/x", "~/secret", "$/ok/out/x", "$/ok/dangling", "../secret", "out/x", "file://$/ok/%2e%2e/secret")
-	unclear := pathArgs(root, "$/ok/out/../x", "$/ok/in/../../secret", "$/ok/loop")
+	unclear := pathArgs(root, "$/ok/out/../x", "$/ok/in/../../secret", "$/ok/loop", "$/OK/x")
 	cwd := "    cwd: " + root + "/ok"
 
 	f := start(t, "{effect: read, guard: {path: path}}", cwd, "known: {path: ['"+root+"/alias']}")
