@@ -48,7 +48,7 @@ func (f *fixture) wantHalted() {
 	f.t.Helper()
 	_, checkpointErr := f.Checkpoints(ctx)
 	_, expireErr := f.Expire(ctx, time.Now())
-	_, rotateErr := f.Rotate(ctx, nil)
+	_, rotateErr := f.Rotate(ctx)
 	for i, err := range []error{
 		f.Err(), checkpointErr, expireErr, rotateErr, f.Anchor(ctx), f.Export(ctx, io.Discard, whole),
 		f.Intend(ctx, action("s", "desk.write"), nil), f.Append(ctx, f.policy("other"), store.Written, nil),
@@ -127,7 +127,7 @@ func TestARolledBackStateFolderIsCaughtByItsAnchors(t *testing.T) {
 			left := f.intend(ledger.Until(time.Now().Add(50 * time.Millisecond)))
 			putBack := f.keep(f.target, f.opts.AnchorFile)
 			f.fill(2)
-			_, err := f.Rotate(ctx, nil) // the anchor's checkpoint is then by a key that the old copy lacks
+			_, err := f.Rotate(ctx) // the anchor's checkpoint is then by a key that the old copy lacks
 			must(t, err)
 			time.Sleep(50 * time.Millisecond)
 			putBack()

@@ -144,8 +144,8 @@ func cloneAction(e *receipt.Entry) *receipt.Entry {
 
 // Rotate replaces the key that signs this replica's checkpoints, and returns the
 // entry in which the old key vouches for the new. The installation's TrustKey
-// stays the same. with is as for Append, and is given that entry.
-func (l *Ledger) Rotate(ctx context.Context, with func(*store.Tx, *receipt.Entry) error) (*receipt.Entry, error) {
+// stays the same.
+func (l *Ledger) Rotate(ctx context.Context) (*receipt.Entry, error) {
 	if err := l.Err(); err != nil {
 		return nil, err
 	}
@@ -161,10 +161,7 @@ func (l *Ledger) Rotate(ctx context.Context, with func(*store.Tx, *receipt.Entry
 		if l.tip.head.Signer, e.LogKey, err = receipt.NewLogKey(old); err != nil {
 			return err
 		}
-		if err := l.add(tx, e); err != nil || with == nil {
-			return err
-		}
-		return with(tx, e)
+		return l.add(tx, e)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("rotating the log's key: %w", l.noted(err))

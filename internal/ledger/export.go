@@ -67,6 +67,17 @@ type ExportOptions struct {
 	Arguments func(context.Context, *receipt.Entry) (args, private jsontext.Value, err error)
 }
 
+// Check refuses options that contradict each other.
+func (o ExportOptions) Check() error {
+	switch {
+	case !o.Until.IsZero() && !o.Since.Before(o.Until):
+		return errors.New("the range of time is empty: its start must come before its end")
+	case o.ReceiptID != "" && (!o.Since.IsZero() || !o.Until.IsZero()):
+		return errors.New("export one receipt or a range of time, not both")
+	}
+	return nil
+}
+
 // Export writes JSON Lines that receipt.Verify can check offline, while appends
 // go on. It checks every entry against its log's head, and if one fails it stops
 // before the closing signature, so that what it wrote does not verify.
@@ -112,15 +123,10 @@ func (l *Ledger) Export(ctx context.Context, w io.Writer, opts ExportOptions) er
 	return x.Write(w)
 }
 
-// selected checks opts, and returns the one entry that they ask for, if so.
+// selected returns the one entry that opts ask for, if they do.
 func (l *Ledger) selected(ctx context.Context, opts ExportOptions) (*receipt.Entry, error) {
-	switch {
-	case !opts.Until.IsZero() && !opts.Since.Before(opts.Until):
-		return nil, errors.New("the range of time is empty: its start must come before its end")
-	case opts.ReceiptID == "":
-		return nil, nil
-	case !opts.Since.IsZero() || !opts.Until.IsZero():
-		return nil, errors.New("export one receipt or a range of time, not both")
+	if err := opts.Check(); err != nil || opts.ReceiptID == "" {
+		return nil, err
 	}
 	return l.Get(ctx, opts.ReceiptID)
 }

@@ -50,7 +50,7 @@ func TestOneExportCoversEveryReplica(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	_, err := fleet[1].Rotate(ctx, nil)
+	_, err := fleet[1].Rotate(ctx)
 	must(t, err)
 	fleet[1].restart()
 	last := fleet[1].fill(1)[0]

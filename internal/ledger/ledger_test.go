@@ -211,12 +211,7 @@ func TestRotationKeepsTheTrustKey(t *testing.T) {
 	each(t, func(t *testing.T, f *fixture) {
 		before, err := f.Checkpoints(ctx)
 		must(t, err)
-		refused := errors.New("refused")
-		if _, err := f.Rotate(ctx, func(*store.Tx, *receipt.Entry) error { return refused }); !errors.Is(err, refused) {
-			t.Error(err)
-		}
-		f.verify(whole)
-		rotated, err := f.Rotate(ctx, nil)
+		rotated, err := f.Rotate(ctx)
 		must(t, err)
 		f.restart()
 		e := f.fill(1)[0]
