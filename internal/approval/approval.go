@@ -67,6 +67,11 @@ type Detail struct {
 	Doubts       []policy.Doubt `json:"doubts,omitempty"`
 	Destinations []string       `json:"destinations,omitempty"`
 	Grantable    bool           `json:"grantable,omitzero"`
+
+	// What a host needs to resume the call: the arguments before binding, where
+	// they differ, and its idempotency key.
+	Given string `json:"given,omitempty"`
+	Key   string `json:"key,omitempty"`
 }
 
 // Key returns what identical retries have in common: everything that an

@@ -61,6 +61,12 @@ func (c *call) join(ctx context.Context, entry *receipt.Entry) *Outcome {
 		return new(c.failedToHold(ctx, err))
 	}
 	detail := approval.Detail{Arguments: string(c.verdict.Args), Doubts: c.verdict.Doubts, Destinations: c.verdict.Destinations, Grantable: c.verdict.Grantable}
+	if given := string(c.args); given != detail.Arguments {
+		detail.Given = given
+	}
+	if c.outside != nil {
+		detail.Key = c.outside.key
+	}
 	entry.Action.Unlock = ""
 	fresh, err := approval.New(c.session, entry, detail, parts.Now(), c.view.File.Approvals.Pending.Std())
 	if err != nil {
@@ -202,7 +208,7 @@ func (c *call) lapse(ctx context.Context) *Outcome {
 	}
 	id, receiptID := c.request.ID, c.id
 	c.request, c.approver, c.id = nil, nil, receipt.NewID(parts.Now())
-	if c.outside != nil && c.outside.Resuming != nil {
+	if c.outside != nil && c.outside.resuming != nil {
 		return &Outcome{Receipt: receiptID, Refusal: &Refusal{Code: receipt.ApprovalExpired, Request: id, Message: "Request " + id + " has expired, and the call did not run."}}
 	}
 	return nil

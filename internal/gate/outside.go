@@ -9,6 +9,7 @@ import (
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/ledger"
 	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/internal/wire"
 	"github.com/postern/postern/receipt"
@@ -22,15 +23,14 @@ type Outside struct {
 	Floor  *policy.Floor // can only tighten the decision
 	Dir    string        // what relative paths start from
 
-	// Resuming is the request that this call must spend. If that request has
-	// expired, the call is refused and no new one is made.
-	Resuming *approval.Request
 	// With, if set, runs in the commit of the intent, and again in that of the
 	// receipt. If it returns an error that wraps ErrDeclined, nothing is
 	// recorded and the refusal has CodeDeclined.
 	With func(tx *store.Tx, t Ticket) error
 
-	ticket Ticket
+	key      string            // a host's idempotency key
+	resuming *approval.Request // the request to spend; if it has expired, no new one is made
+	ticket   Ticket
 }
 
 // ErrDeclined is how Outside.With stops a call.
@@ -56,7 +56,7 @@ func (g *Gate) Authorize(ctx context.Context, a *Action, outside Outside) (Ticke
 	}
 	defer c.end() // lands with no outcome: a ticket is never shared
 	c.outside = &outside
-	if r := outside.Resuming; r != nil {
+	if r := outside.resuming; r != nil {
 		c.request, c.id = r, r.Entry.Receipt.ID
 	}
 	if outcome, admitted := c.admit(ctx); !admitted {
@@ -109,4 +109,12 @@ func (o *Outside) reporter() string {
 		return "hook"
 	}
 	return "host:" + o.Host
+}
+
+// finish runs in the commit of the action's receipt.
+func (o *Outside) finish(tx *store.Tx, s *session.Session, result wire.Value) error {
+	if o.With != nil {
+		return o.With(tx, o.ticket)
+	}
+	return s.KeepResult(tx, o.ticket.Receipt, result)
 }

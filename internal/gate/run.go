@@ -158,8 +158,8 @@ func (c *call) finish(ctx context.Context, status string, outcome Outcome) Outco
 	}
 	row := c.row()
 	err := c.g.parts.Ledger.Append(context.WithoutCancel(ctx), c.entry, store.Written, func(tx *store.Tx) error {
-		if c.outside != nil && c.outside.With != nil {
-			if err := c.outside.With(tx, c.outside.ticket); err != nil {
+		if c.outside != nil {
+			if err := c.outside.finish(tx, c.session, outcome.Result); err != nil {
 				return err
 			}
 		}

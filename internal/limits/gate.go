@@ -41,6 +41,8 @@ const (
 	JournalTextBytes = 4 << 20
 	// RefusedPeers bounds the unpaired peers listed for an operator; the log has them all.
 	RefusedPeers = 1000
+	// HostName bounds a peer's name, a source's and an idempotency key.
+	HostName = 256
 	// SessionFacts bounds the encoded size of a session's facts, and of its plan.
 	SessionFacts = 64 << 10
 

@@ -35,7 +35,9 @@ func (st *Store) Erase(tx *store.Tx, id string, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	if _, err := tx.Exec(`DELETE FROM journal WHERE session = $1`, id); err != nil {
+	_, errJournal := tx.Exec(`DELETE FROM journal WHERE session = $1`, id)
+	_, errResults := tx.Exec(`UPDATE idempotency_keys SET result = NULL WHERE session = $1`, id)
+	if err := errors.Join(errJournal, errResults); err != nil {
 		return err
 	}
 	_, err = tx.Exec(`UPDATE sessions SET content_key = $1, snapshot = $2, folded = $3, epoch = epoch + 1, erased_at = $4 WHERE id = $5`,
@@ -83,7 +85,7 @@ func (st *Store) fold(ctx context.Context, id string) (through int64, err error)
 	return through, err
 }
 
-// Prune drops the arguments stored before one time and the untrusted text
+// Prune drops the arguments and idempotency keys stored before one time and the untrusted text
 // stored before another. What decisions need is folded into snapshots first.
 func (st *Store) Prune(ctx context.Context, argumentsBefore, textsBefore time.Time) error {
 	arguments, texts := argumentsBefore.UnixMicro(), textsBefore.UnixMicro()
@@ -91,7 +93,10 @@ func (st *Store) Prune(ctx context.Context, argumentsBefore, textsBefore time.Ti
 	for _, id := range ids {
 		err = errors.Join(err, st.prune(ctx, id, arguments, texts))
 	}
-	return err
+	return errors.Join(err, st.db.Write(ctx, store.Written, func(tx *store.Tx) error {
+		_, err := tx.Exec(`DELETE FROM idempotency_keys WHERE at < $1`, arguments)
+		return err
+	}))
 }
 
 func (st *Store) prune(ctx context.Context, id string, arguments, texts int64) error {

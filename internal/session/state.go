@@ -46,12 +46,25 @@ func (s *state) apply(c Change) {
 		s.Calls[c.Called]++
 	}
 	if c.Plan != nil {
-		s.Plan = c.Plan
+		s.Plan = s.replan(c.Plan)
 	}
 	s.Tainted, s.TierRead = s.Tainted || c.Taint, max(s.TierRead, c.Tier)
 	for _, record := range c.Records {
 		s.origin.Apply(record)
 	}
+}
+
+// replan returns the plan that results from declaring another. Once the session
+// is tainted it can only narrow, in whatever order changes were stored.
+func (s *state) replan(plan map[string]int64) map[string]int64 {
+	if !s.Tainted || s.Plan == nil {
+		return plan
+	}
+	narrowed := map[string]int64{}
+	for capability, calls := range plan {
+		narrowed[capability] = min(calls, s.Plan[capability])
+	}
+	return narrowed
 }
 
 var errDamaged = errors.New("the stored session is damaged: an operator can replace it with `postern session reset`")

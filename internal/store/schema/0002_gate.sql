@@ -80,3 +80,14 @@ CREATE TABLE peers (
     seen_at   BIGINT NOT NULL,
     PRIMARY KEY (workspace, host, peer)
 );
+
+CREATE TABLE idempotency_keys (
+    name       TEXT PRIMARY KEY, -- a keyed digest of the host and its key
+    call       TEXT NOT NULL,    -- likewise, of the peer, tool and arguments
+    session    TEXT NOT NULL,
+    receipt_id TEXT NOT NULL,
+    result     BYTEA,            -- sealed, once it is reported
+    at         BIGINT NOT NULL
+);
+CREATE INDEX idempotency_by_receipt ON idempotency_keys (receipt_id);
+CREATE INDEX idempotency_by_session ON idempotency_keys (session);
