@@ -63,6 +63,12 @@ func TestTraces(t *testing.T) {
 	}
 }
 
+func TestEmptyTracesAreAnError(t *testing.T) {
+	if _, err := decisions("\n"); err == nil {
+		t.Error("an empty file passed for a replay with nothing held")
+	}
+}
+
 func TestExpectedDecisions(t *testing.T) {
 	for test, want := range map[string]string{
 		"{session: {user: mail a@example.org}, tool: desk.mail, args: {to: a@example.org}, expect: allow}":                               "[{test 1 []}]",

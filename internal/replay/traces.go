@@ -53,11 +53,12 @@ func Traces(p *policy.Policy, name string, r io.Reader, o Options) iter.Seq2[Run
 	return func(yield func(Run, error) bool) {
 		lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 		lines.Buffer(nil, limits.TraceBytes)
-		n := 1
+		n, empty := 1, true
 		for ; lines.Scan(); n++ {
 			if len(bytes.TrimSpace(lines.Bytes())) == 0 {
 				continue
 			}
+			empty = false
 			steps, err := replayLine(p, lines.Bytes(), o)
 			if err != nil {
 				err = fmt.Errorf("%s:%d: %w", name, n, err)
@@ -70,6 +71,8 @@ func Traces(p *policy.Policy, name string, r io.Reader, o Options) iter.Seq2[Run
 			yield(Run{}, fmt.Errorf("%s:%d: the line is longer than %d MiB", name, n, limits.TraceBytes>>20))
 		} else if err != nil {
 			yield(Run{}, fmt.Errorf("%s: %w", name, err))
+		} else if empty {
+			yield(Run{}, fmt.Errorf("%s holds no runs", name))
 		}
 	}
 }
