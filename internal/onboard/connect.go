@@ -53,7 +53,7 @@ func (s *Setup) PlanConnection(ctx context.Context, file *clients.File) (c *Conn
 		case r == nil:
 			c.Skipped = append(c.Skipped, Skip{e, fmt.Errorf("it is not imported: run `postern init --from %s`", file.Path)})
 		case !slices.Contains(applied[r.Workspace], r.Server):
-			c.Skipped = append(c.Skipped, Skip{e, fmt.Errorf("the policy in force offers nothing of it: run `postern apply %s`", r.Config)})
+			c.Skipped = append(c.Skipped, Skip{e, fmt.Errorf("the policy in force has no tools of it: see that %s lists some, and apply that", r.Config)})
 		default:
 			c.Links = append(c.Links, clients.Link{Entry: e, Server: r.Server, Agent: c.agent(r)})
 		}

@@ -4,10 +4,29 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/postern/postern/internal/clients"
 )
+
+// EnsureConfig writes a config with no servers in the working folder. It returns
+// nil if there is one already.
+func (s *Setup) EnsureConfig(ctx context.Context) (*Target, error) {
+	if exists(filepath.Join(s.Places.Dir, ConfigName)) {
+		return nil, nil
+	}
+	p, err := s.newPlan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t := p.Targets[0]
+	p.records = append(p.records, &record{Config: t.Path, Workspace: t.Workspace})
+	if err := s.Import(ctx, p); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
 
 // Import carries out a plan that the operator has confirmed. A server whose tools
 // cannot be listed is written without any, so that it can be mended in place and
@@ -69,6 +88,7 @@ func (s *Setup) label(ctx context.Context, t *Target) error {
 	for _, item := range unlabelled {
 		offer := offers[item.Name]
 		if item.Problem = offer.Problem; offer.Problem == "" {
+			item.Listed = true
 			item.Label(offer.Tools, offer.Capabilities, item.Entry.Offers)
 		}
 	}

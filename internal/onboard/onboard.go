@@ -59,7 +59,8 @@ type Skip struct {
 	Why   error
 }
 
-// record says where an import put one entry, or Claude Code's hook.
+// record says where an import put one entry, or Claude Code's hook. One with
+// no File only holds a workspace's name for its config.
 type record struct {
 	File      string `json:"file"`
 	Entry     string `json:"entry,omitempty"`

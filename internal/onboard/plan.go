@@ -51,25 +51,33 @@ type Item struct {
 	Secrets   map[string]string
 	Variables []string // copied from the environment
 	Present   bool     // the file has this server already
-	// Problem is set by Import if the server's tools could not be listed.
+
+	// Import sets Listed if it labelled the tools, and Problem if it could not.
+	Listed  bool
 	Problem string
 }
 
-// Plan decides where each of a file's entries would go.
-func (s *Setup) Plan(ctx context.Context, file *clients.File) (p *Plan, err error) {
-	p = &Plan{setup: s, file: file}
+// newPlan returns a plan whose first target is the working folder's file.
+func (s *Setup) newPlan(ctx context.Context) (p *Plan, err error) {
+	p = &Plan{setup: s}
 	if p.records, err = s.loadRecords(); err != nil {
-		return nil, err
-	}
-	if p.stored, err = s.Service.Secrets(ctx); err != nil {
 		return nil, err
 	}
 	if p.applied, err = s.Service.Applied(ctx); err != nil {
 		return nil, err
 	}
-	// The working folder's file comes first, so that it is the default workspace.
-	here := filepath.Join(s.Places.Dir, ConfigName)
-	if _, err := p.target(here); err != nil {
+	_, err = p.target(filepath.Join(s.Places.Dir, ConfigName))
+	return p, err
+}
+
+// Plan decides where each of a file's entries would go.
+func (s *Setup) Plan(ctx context.Context, file *clients.File) (*Plan, error) {
+	p, err := s.newPlan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.file = file
+	if p.stored, err = s.Service.Secrets(ctx); err != nil {
 		return nil, err
 	}
 	for _, e := range file.Entries {
@@ -82,7 +90,7 @@ func (s *Setup) Plan(ctx context.Context, file *clients.File) (p *Plan, err erro
 			return nil, err
 		}
 	}
-	p.Targets = slices.DeleteFunc(p.Targets, func(t *Target) bool { return string(t.staged) == string(t.base) && len(t.Items) == 0 })
+	p.Targets = slices.DeleteFunc(p.Targets, func(t *Target) bool { return len(t.Items) == 0 })
 	return p, nil
 }
 
