@@ -27,9 +27,10 @@ type prover struct {
 	as             string
 	yes            bool
 
-	root   string // names the installation
-	person receipt.Person
-	key    ed25519.PrivateKey
+	passphrase string // once it has been read
+	root       string // names the installation
+	person     receipt.Person
+	key        ed25519.PrivateKey
 }
 
 // proofFlags adds the flags of a command that takes a proof.
@@ -116,11 +117,12 @@ func (p *prover) open(c *control.Client) error {
 	if err != nil {
 		return err
 	}
-	passphrase, err := readPassphrase(p.passphraseFile, "passphrase-file", "Passphrase for "+person.Name+": ")
-	if err != nil {
-		return err
+	if p.passphrase == "" {
+		if p.passphrase, err = readPassphrase(p.passphraseFile, "passphrase-file", "Passphrase for "+person.Name+": "); err != nil {
+			return err
+		}
 	}
-	ticket, opener := stretch.Derive(passphrase)
+	ticket, opener := stretch.Derive(p.passphrase)
 	sealed, err := control.SealedKey.Call(ctx, c, operator.Ticket{KeyID: keyID, Ticket: ticket})
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/postern/postern/internal/home"
 	"github.com/postern/postern/internal/launch"
 	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/oauth"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/receipt"
@@ -25,6 +26,7 @@ type Desk struct {
 	gate.Parts
 	Gate     *gate.Gate
 	Launcher *launch.Launcher
+	Logins   *oauth.Manager
 	Home     home.Dir
 	Key      *secret.Key // the master key
 

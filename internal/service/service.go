@@ -25,6 +25,7 @@ import (
 	"github.com/postern/postern/internal/ledger"
 	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/internal/notice"
+	"github.com/postern/postern/internal/oauth"
 	"github.com/postern/postern/internal/operator"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/secret"
@@ -128,6 +129,7 @@ func (s *Service) openGate(options Options) {
 	s.Grants = grant.NewBook(options.Clock)
 	s.Memory = memory.New(s.DB, s.Key)
 	s.Launcher = launch.New(launch.Options{Home: s.Home, Expand: s.Secrets.Expand, Log: s.Log})
+	s.Logins = oauth.New(s.Secrets)
 	s.notifier = notice.New(notice.Options{Log: s.Log, Expand: s.Secrets.Expand})
 	s.Reach, s.Link, s.Announce = s.reach, s.link, s.announce
 	s.Protected = []string{string(s.Home)}
