@@ -63,6 +63,7 @@ type anchors struct {
 	every  time.Duration
 	to     []string
 	status map[string]AnchorStatus // by anchor
+	done   anchorRecord            // the last round that reached every anchor
 }
 
 // AnchorStatus is how the last copy to one anchor went.
@@ -76,6 +77,16 @@ func (a *anchors) settings() (time.Duration, []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return cmp.Or(a.every, limits.AnchorEvery), a.to
+}
+
+// cover reports whether every anchor has these heads already.
+func (a *anchors) cover(logs []log) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Equal(a.done.To, a.to) && slices.EqualFunc(a.done.Checkpoints, logs, func(signed string, g log) bool {
+		c, err := receipt.ParseCheckpoint([]byte(signed))
+		return err == nil && c.Root == g.Tree.root()
+	})
 }
 
 // SetAnchors says how often checkpoints are copied, and to which folders and
@@ -115,13 +126,16 @@ func (l *Ledger) keepAnchoring(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if l.Err() == nil {
-			l.anchorOrWarn(ctx)
-		}
+		l.anchorIfDue(ctx)
 	}
 }
 
-func (l *Ledger) anchorOrWarn(ctx context.Context) {
+// anchorIfDue spares an idle service, and a command that only read, the work.
+func (l *Ledger) anchorIfDue(ctx context.Context) {
+	logs, err := l.logs(ctx)
+	if l.Err() != nil || err == nil && l.anchors.cover(logs) {
+		return
+	}
 	if err := l.Anchor(ctx); err != nil && ctx.Err() == nil {
 		l.opts.Log.Warn("checkpoints were not anchored", "error", err)
 	}
@@ -155,7 +169,13 @@ func (l *Ledger) Anchor(ctx context.Context) error {
 	if l.opts.AnchorFile != "" {
 		err = record.write(l.opts.AnchorFile)
 	}
-	return errors.Join(append(errs, err)...)
+	if err = errors.Join(append(errs, err)...); err != nil {
+		record = anchorRecord{}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.done = record
+	return err
 }
 
 func (l *Ledger) copyTo(ctx context.Context, a anchor, signed [][]byte) error {

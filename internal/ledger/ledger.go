@@ -176,6 +176,11 @@ func (l *Ledger) checkEnd(tx *store.Tx) error {
 
 // create starts a log, whose first entry announces its key.
 func (l *Ledger) create(ctx context.Context) error {
+	if record, err := readAnchorRecord(l.opts.AnchorFile); err != nil {
+		return err
+	} else if len(record.Checkpoints) > 0 {
+		return fmt.Errorf("%w: %s remembers a log, and the database has none", ErrAltered, l.opts.AnchorFile)
+	}
 	private, public, err := receipt.NewLogKey(nil)
 	if err != nil {
 		return err
@@ -240,8 +245,8 @@ func (l *Ledger) Close() error {
 	if l.health.owes() {
 		err = l.mend(ctx)
 	}
-	if l.opts.AnchorFile != "" && l.Err() == nil {
-		l.anchorOrWarn(ctx)
+	if l.opts.AnchorFile != "" {
+		l.anchorIfDue(ctx)
 	}
 	return err
 }

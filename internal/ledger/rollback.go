@@ -78,12 +78,18 @@ func (l *Ledger) recallAnchors(ctx context.Context) error {
 			return fmt.Errorf("checking the log against %s: %w", l.opts.AnchorFile, err)
 		}
 	}
-	l.anchors.to = record.To
+	l.anchors.to, l.anchors.done = record.To, record
 	for _, to := range l.anchors.to {
 		for _, g := range logs {
 			// An anchor that is out of reach is checked before the next copy to it.
-			if _, err := l.fetch(ctx, anchorAt(to), g.Log); err != nil {
+			current, err := l.fetch(ctx, anchorAt(to), g.Log)
+			if !current {
+				l.anchors.done = anchorRecord{}
+			}
+			if current || err != nil {
 				l.report(to, err)
+			}
+			if err != nil {
 				break
 			}
 		}
