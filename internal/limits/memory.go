@@ -27,9 +27,9 @@ const (
 	// MemoryExportBytes is where the export tool ends a page, well inside a message.
 	MemoryExportBytes = 1 << 20
 
-	// MemoryImportBytes bounds one imported document, which is read whole before
-	// anything is stored.
-	MemoryImportBytes = 256 << 20
+	// MemoryImportBytes bounds one import, which is read whole before anything
+	// is stored and must fit in a message on the control socket.
+	MemoryImportBytes = 32 << 20
 
 	// MemoryImportBatch is about how much text is imported in one transaction,
 	// so that receipts do not wait behind a large import.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/store"
 )
@@ -32,6 +33,10 @@ type Scope struct {
 	TierRead config.Tier // the highest tier it has read: the lowest it can write
 
 	Restricted, Secret bool // which tiers are unlocked
+
+	// Redactor takes secrets out of an export. An import knows such an entry
+	// again, and does not replace its text with the marks.
+	Redactor *redact.Redactor
 }
 
 func (s Scope) owner() string { return fmt.Sprintf("%q%q%q", s.Workspace, s.Agent, s.Peer) }
@@ -251,9 +256,31 @@ func EraseSession(tx *store.Tx, session string) (entries int64, err error) {
 	return erase(tx, `session = $1`, session)
 }
 
-// ErasePeer is EraseSession for all of a peer's entries, with any agent.
+// ErasePeer is EraseSession for all of a peer's entries, with any agent, in one
+// workspace or, if that is empty, in all. A Scope's Peer is HOST/PEER, and peer is
+// the second part.
 func ErasePeer(tx *store.Tx, workspace, peer string) (entries int64, err error) {
-	return erase(tx, `workspace = $1 AND peer = $2`, workspace, peer)
+	rows, err := tx.Query(`SELECT DISTINCT workspace, peer FROM memory_entries`)
+	if err != nil {
+		return 0, err
+	}
+	var owners []Scope
+	for rows.Next() {
+		var s Scope
+		if err := rows.Scan(&s.Workspace, &s.Peer); err != nil {
+			return 0, err
+		}
+		if _, name, hosted := strings.Cut(s.Peer, "/"); hosted && name == peer && (workspace == "" || workspace == s.Workspace) {
+			owners = append(owners, s)
+		}
+	}
+	for _, s := range owners {
+		n, err := erase(tx, `workspace = $1 AND peer = $2`, s.Workspace, s.Peer)
+		if entries += n; err != nil {
+			return 0, err
+		}
+	}
+	return entries, rows.Err()
 }
 
 func erase(tx *store.Tx, condition string, args ...any) (int64, error) {

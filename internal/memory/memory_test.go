@@ -229,7 +229,7 @@ func TestATierCannotBeLoweredInTheDatabase(t *testing.T) {
 		_, err := tx.Exec("UPDATE memory_entries SET tier = 0")
 		return err
 	})
-	if _, exportErr := a.store.Export(t.Context(), a.Scope, &bytes.Buffer{}); err != nil || exportErr == nil {
+	if exportErr := a.store.Export(t.Context(), a.Scope, &bytes.Buffer{}); err != nil || exportErr == nil {
 		t.Errorf("update: %v, export: %v", err, exportErr)
 	}
 }
@@ -239,7 +239,7 @@ func TestErasureLeavesNoBytes(t *testing.T) {
 		db := storetest.OpenAt(t, target)
 		a := newAgent(t, db)
 		kept := a.keep("kept walrus")
-		bySession, byPeer := a.with(func(s *Scope) { s.Session = "gone" }), a.with(func(s *Scope) { s.Peer = "departed-peer" })
+		bySession, byPeer := a.with(func(s *Scope) { s.Session = "gone" }), a.with(func(s *Scope) { s.Peer = "desk/departed-peer" })
 		traces := [][]byte{[]byte("departed-peer")}
 		for _, writer := range []agent{bySession, byPeer} {
 			for i := range 40 {

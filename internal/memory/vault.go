@@ -13,20 +13,18 @@ import (
 	"github.com/postern/postern/internal/store"
 )
 
-// Export writes an owner's entries as Markdown, oldest first, and returns how
-// many. Tiered entries are left out, even when their tier is unlocked.
-func (s *Store) Export(ctx context.Context, scope Scope, w io.Writer) (int, error) {
-	n := 0
+// Export writes an owner's entries as Markdown, oldest first. Tiered entries are
+// left out, even when their tier is unlocked.
+func (s *Store) Export(ctx context.Context, scope Scope, w io.Writer) error {
 	for e, err := range s.untiered(ctx, scope, 0) {
 		if err == nil {
 			_, err = io.WriteString(w, e.markdown())
 		}
 		if err != nil {
-			return n, err
+			return err
 		}
-		n++
 	}
-	return n, nil
+	return nil
 }
 
 // exportPage returns the entries after the one with an id, and the id to go on
@@ -56,7 +54,7 @@ func (s *Store) exportPage(ctx context.Context, scope Scope, after string) (page
 	return b.String(), "", nil
 }
 
-// untiered reads in batches, so that a slow reader holds no query open.
+// untiered yields redacted entries. It reads in batches, so that a slow reader holds no query open.
 func (s *Store) untiered(ctx context.Context, scope Scope, after int64) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		for {
@@ -68,7 +66,7 @@ func (s *Store) untiered(ctx context.Context, scope Scope, after int64) iter.Seq
 				return
 			}
 			for _, e := range batch {
-				if after = e.seq; !yield(e, nil) {
+				if after, e.Text = e.seq, scope.Redactor.String(e.Text); !yield(e, nil) {
 					return
 				}
 			}
@@ -160,8 +158,8 @@ func (s *Store) importOne(tx *store.Tx, scope Scope, e *incoming, terms []int64,
 	if !known && !errors.Is(err, store.ErrNoRows) {
 		return err
 	}
+	same := known && (old.Text == e.Text || scope.Redactor.String(old.Text) == e.Text)
 	if e.Tier == config.TierNone {
-		same := known && old.Text == e.Text
 		if e.ID == "" {
 			if err := tx.QueryRow(`SELECT COUNT(*) FROM (SELECT 1 FROM memory_terms WHERE term = $1 LIMIT 1) AS first`, s.textTerm(scope, e.Text)).Scan(&same); err != nil {
 				return err
@@ -183,8 +181,11 @@ func (s *Store) importOne(tx *store.Tx, scope Scope, e *incoming, terms []int64,
 			return err
 		}
 	}
-	if e.held || known && e.raised && old.Text == e.Text {
+	if e.held || same && e.raised {
 		return nil
+	}
+	if same {
+		e.Text = old.Text // it moves to a tier, with what the export left out
 	}
 	if e.ID == "" || e.Tier != config.TierNone {
 		e.ID = newID()

@@ -25,7 +25,7 @@ var awkwardTexts = []string{
 func (a agent) export() string {
 	a.t.Helper()
 	var b strings.Builder
-	if _, err := a.store.Export(a.t.Context(), a.Scope, &b); err != nil {
+	if err := a.store.Export(a.t.Context(), a.Scope, &b); err != nil {
 		a.t.Fatal(err)
 	}
 	return b.String()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/gate"
+	"github.com/postern/postern/internal/hook/claude"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/internal/policy"
@@ -94,8 +95,11 @@ func offersAccess(s *config.Server) bool {
 
 // builtin returns the definitions and default labels of a built-in server's tools.
 func builtin(s *config.Server) ([]wire.Value, map[string]config.Label) {
-	if s.Builtin == config.BuiltinMemory {
+	switch s.Builtin {
+	case config.BuiltinMemory:
 		return memory.Tools(s.Vault), memory.Labels(s.Vault)
+	case config.BuiltinClaudeCode:
+		return claude.Tools(), claude.Labels()
 	}
 	return nil, nil
 }

@@ -233,6 +233,20 @@ func (s *Store) SetInternal(ctx context.Context, name, value string, credentials
 // Internal returns what SetInternal stored.
 func (s *Store) Internal(name string) (string, bool) { return s.get(rowID{kindInternal, name}) }
 
+// InternalNames returns the names given to SetInternal that start with prefix, in order.
+func (s *Store) InternalNames(prefix string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var names []string
+	for id := range s.rows {
+		if id.kind == kindInternal && strings.HasPrefix(id.name, prefix) {
+			names = append(names, id.name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // RemoveInternal deletes what SetInternal stored, or returns ErrNotFound.
 func (s *Store) RemoveInternal(ctx context.Context, name string) error {
 	return s.db.Write(ctx, store.Synced, func(tx *store.Tx) error { return s.remove(tx, rowID{kindInternal, name}) })

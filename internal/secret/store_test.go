@@ -42,6 +42,9 @@ func TestStore(t *testing.T) {
 			if _, err := s.Expand("${secret:oauth}"); !errors.Is(err, ErrNotFound) || !strings.Contains(err.Error(), "postern secret set oauth") {
 				t.Errorf("an internal value: %v", err)
 			}
+			if names := s.InternalNames(""); len(names) != 1 || names[0] != "oauth" || s.InternalNames("x") != nil {
+				t.Errorf("InternalNames = %q", names)
+			}
 			if value, _ := s.Internal("oauth"); !strings.Contains(value, token) || !redacts(s, second) || !redacts(s, token) {
 				t.Error("a value is missing, or is not redacted")
 			}

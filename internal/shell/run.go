@@ -53,7 +53,7 @@ func (c *classifier) builtin(cmd command) bool {
 	case "trap":
 		c.maybe(func() { c.code(parse(cmd.args, "").operand(0)) })
 	case "source", ".":
-		c.read(cmd.args[:min(1, len(cmd.args))]...)
+		c.mention(cmd.args[:min(1, len(cmd.args))]...)
 		c.unclassified("a script")
 		c.forget()
 	case "read", "mapfile", "readarray", "unset", "getopts":
