@@ -81,7 +81,8 @@ func (c *call) judgeArguments() {
 
 func (c *call) finish() Verdict {
 	v := &c.verdict
-	if f := c.Floor; f != nil && f.Decision < Allow {
+	floored := c.Floor != nil && c.Floor.Decision < Allow
+	if f := c.Floor; floored {
 		c.findings = append(c.findings, finding{f.Decision, f.Reason})
 		for _, d := range f.Doubts {
 			c.doubt(d.Path, d.Type, d.Value)
@@ -92,7 +93,7 @@ func (c *call) finish() Verdict {
 	if len(c.findings) > 0 {
 		v.Decision = c.findings[0].decision
 	}
-	v.Grantable = v.Decision == Ask || v.Decision == Escalate
+	v.Grantable = !floored && (v.Decision == Ask || v.Decision == Escalate)
 	for _, f := range c.findings {
 		if f.decision < Allow || v.Decision == Allow {
 			v.Reasons = append(v.Reasons, f.Reason)

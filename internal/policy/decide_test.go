@@ -164,6 +164,21 @@ func TestTiers(t *testing.T) {
 	}
 }
 
+func TestHookMayReadAfterTieredData(t *testing.T) {
+	f := start(t, "{}")
+	file, err := config.Parse("postern.yaml", []byte("version: 1\nservers: {cc: {builtin: claude-code, tools: {r: {effect: read}, w: {effect: write}}}}"), "/")
+	if err == nil {
+		f.policy, err = policy.CompileUnpinned(file)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.Session.TierRead, f.Tool = config.TierSecret, f.policy.Lookup(policy.KindTool, "cc", "r")
+	f.allows(`{}`)
+	f.Tool = f.policy.Lookup(policy.KindTool, "cc", "w")
+	f.asks(policy.CodeTierCarried, `{}`)
+}
+
 func TestChannels(t *testing.T) {
 	for _, c := range []struct {
 		label, server string
@@ -199,6 +214,10 @@ func TestCarriesAndFloor(t *testing.T) {
 	f.asks(policy.CodeRedactionMark, `{}`)
 	f.Floor = &policy.Floor{Reason: policy.Reason{Code: "hook"}}
 	f.denies("hook", `{}`)
+	f.Carries, f.Floor.Decision = policy.Carries{}, policy.Ask
+	if f.want(`{}`, policy.Ask, "hook").Grantable {
+		t.Error("a grant could lift the floor")
+	}
 }
 
 func BenchmarkDecide(b *testing.B) {

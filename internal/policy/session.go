@@ -19,9 +19,10 @@ func (s *server) unsandboxed() bool {
 	return s.Command != "" && s.Sandbox.Off || s.Builtin == config.BuiltinClaudeCode
 }
 
-// reachesOut reports whether the server could pass on what it is told.
+// reachesOut reports whether the server could pass on what even a read tells it.
+// The hook's tools cannot: whatever may go out reaches the gate as another effect.
 func (s *server) reachesOut() bool {
-	return s.URL != "" || s.Host != "" || s.unsandboxed() || s.Sandbox.Network.Public || len(s.Sandbox.Network.Hosts) > 0
+	return s.URL != "" || s.Host != "" || s.Sandbox.Off || s.Sandbox.Network.Public || len(s.Sandbox.Network.Hosts) > 0
 }
 
 func (c *call) checkChannel() {

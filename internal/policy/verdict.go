@@ -94,7 +94,8 @@ type Carries struct {
 	RedactionMark bool `json:"redaction_mark,omitzero"`
 }
 
-// Floor is a decision made elsewhere. It can only tighten the verdict.
+// Floor is a decision made elsewhere. It can only tighten the verdict, and no
+// grant lifts it.
 type Floor struct {
 	Decision Decision `json:"decision"`
 	Reason   Reason   `json:"reason"`
