@@ -1,6 +1,6 @@
 checked: ["@modelcontextprotocol/server-memory 2026.8.31, run"]
 programs: ["@modelcontextprotocol/server-memory", mcp-server-memory, mcp/memory]
-note: Deleting a whole entity asks.
+note: Deleting a whole entity asks. To keep a graph that you have, set MEMORY_FILE_PATH and let the sandbox write its folder.
 labels:
   - label: {effect: read}
     tools: [read_graph, search_nodes, open_nodes]
