@@ -155,6 +155,7 @@ func threadsRunning() int {
 // share grants, where there are no namespaces, what the program may see of the
 // host's /proc, and tells the supervisor where it may change modes and times.
 func (l *launch) share(layout *layout, rights map[string]uint64) {
+	l.role = helper.RoleBroker
 	rights[helper.OwnProc] = readRights
 	for _, name := range []string{"cpuinfo", "meminfo", "stat", "loadavg", "uptime", "version", "filesystems", "sys/vm/overcommit_memory"} {
 		rights["/proc/"+name] = unix.LANDLOCK_ACCESS_FS_READ_FILE

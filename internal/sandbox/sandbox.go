@@ -2,7 +2,7 @@
 // and cannot outlive Postern. Probe says which Mode this machine supports and
 // shows that it blocks; Start runs a program in that mode.
 //
-// The work is done by re-executed copies of the running binary, which package
+// The work is done by a re-executed copy of the running binary, which package
 // helper takes over before main.
 package sandbox
 

@@ -66,6 +66,7 @@ func TestEscapesFailInsideAndWorkOutside(t *testing.T) {
 			try(t, sandbox.Off, sandbox.View{}, true, a.Action, a.Target)
 		}
 		try(t, m.Mode(), sandbox.View{}, false, "namespace", "")
+		try(t, m.Mode(), sandbox.View{}, false, "read", "/proc/1/environ")
 		try(t, m.Mode(), sandbox.View{}, false, "read", "/etc/shadow")
 	}, open, container, ubuntu)
 }

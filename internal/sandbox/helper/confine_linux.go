@@ -98,9 +98,13 @@ func (c *confiner) allow(path string, rights uint64) error {
 	return asError(errno)
 }
 
-// restrict confines this thread, the only one that survives exec. With no new
+// restrict confines this thread, from which the program will start. With no new
 // privileges, even a program run as root cannot regain a capability.
 func (c *confiner) restrict() error {
+	// The other threads stay free, so the program must not reach their memory.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}

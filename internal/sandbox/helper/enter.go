@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// enterName is the argv[0] of a second copy, which becomes the program.
 const enterName = Name + "-enter"
 
 // Initialisation runs on the main thread and stays there, which the steps that
@@ -19,7 +20,7 @@ func init() {
 	case len(os.Args) >= 4 && os.Args[0] == Name:
 		supervise(os.Args[1:])
 	case len(os.Args) == 1 && os.Args[0] == enterName:
-		exitIfFailed(enter())
+		exitIfFailed(enter(syscall.Exec))
 	default:
 		return
 	}
@@ -56,8 +57,8 @@ func (d descriptor) Read(b []byte) (int, error) {
 	}
 }
 
-// enter carries out the plan. It returns only if a step fails or none is Exec.
-func enter() error {
+// enter carries out the plan on the calling thread, with run for its Exec step.
+func enter(run func(path string, args, env []string) error) error {
 	encoded, err := io.ReadAll(descriptor(setupFD))
 	if err != nil {
 		return err
@@ -86,7 +87,7 @@ func enter() error {
 				_, err = os.Stdout.WriteString(s.Text + "\n")
 			}
 		case Exec:
-			err = failed("run", s.Path, syscall.Exec(s.Path, args, env))
+			err = failed("run", s.Path, run(s.Path, args, env))
 		default:
 			err = c.do(s)
 		}

@@ -21,17 +21,8 @@ func (confiner) do(Step) error { return errors.ErrUnsupported }
 func closeOnExec() error { return closeListedOnExec("/dev/fd") }
 
 func (s *supervisor) start(attr *syscall.SysProcAttr) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	unix.CloseOnExec(lifelineFD)
-	const closed = ^uintptr(0)
-	s.child, err = syscall.ForkExec(self, []string{enterName}, &syscall.ProcAttr{
-		Env: []string{Environment}, Files: []uintptr{0, 1, 2, closed, setupFD}, Sys: attr,
-	})
-	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
-	return os.NewSyscallError("fork", err)
+	defer signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
+	return s.spawn(attr)
 }
 
 // family returns the processes in the program's session and their descendants.
@@ -51,6 +42,9 @@ func (s *supervisor) family() map[int]bool {
 }
 
 func (s *supervisor) killAll() {
+	if s.child == 0 {
+		return
+	}
 	for pid := range s.family() {
 		_ = unix.Kill(pid, unix.SIGKILL) // it may just have ended
 	}

@@ -1,9 +1,8 @@
-// Package helper is the part of the sandbox that runs in re-executed copies of
-// the Postern binary. The first copy supervises: it starts the second, and ends
-// every descendant when Postern goes away. The second carries out a Plan, which
-// confines it, and then becomes the sandboxed program.
+// Package helper is the part of the sandbox that runs in a re-executed copy of
+// the Postern binary: the supervisor. It carries out a Plan, which confines and
+// starts a program, and ends every descendant when Postern goes away.
 //
-// The copies take over in this package's init, so that they do not pay for the
+// The copy takes over in this package's init, so that it does not pay for the
 // initialisation of the rest of the binary. Go initialises packages in the
 // order of their paths as their imports become ready, so import only what os
 // and golang.org/x/sys/unix already do: one late import costs milliseconds.
@@ -24,7 +23,7 @@ const (
 	Chdir               // enter the folder Path
 	Limit               // lower the resource limit N to the decimal Text
 	Try                 // attempt the Attempt N on Path; print Text if it works
-	Exec                // become the program Path
+	Exec                // start the program Path
 )
 
 // The steps that only Linux knows.
@@ -98,6 +97,7 @@ const Name = "postern-sandbox"
 const (
 	RoleInit   = "init"   // process 1 of a namespace, which ends with it
 	RoleReaper = "reaper" // has to find and end its descendants itself
+	RoleBroker = "broker" // a reaper that also answers the program's brokered calls
 )
 
 // The descriptors that a helper inherits after the standard three.

@@ -37,6 +37,9 @@ func supervise(args []string) {
 	exitIfFailed(err)
 	_, notTerminal := unix.IoctlGetWinsize(0, unix.TIOCGWINSZ)
 	exitIfFailed(s.start(&syscall.SysProcAttr{Setsid: true, Setctty: notTerminal == nil}))
+	if s.child == 0 { // a plan of attempts alone
+		s.end(ReportExit + " 0")
+	}
 	// The program alone holds these now, so that Postern sees them close.
 	for _, fd := range []int{0, 1, 2, setupFD} {
 		_ = unix.Dup2(null, fd) // at worst they close when the supervisor ends
@@ -46,6 +49,14 @@ func supervise(args []string) {
 		go s.watch()
 	}
 	s.reap()
+}
+
+// spawn carries out the plan, and starts its program as a child.
+func (s *supervisor) spawn(attr *syscall.SysProcAttr) error {
+	return enter(func(path string, args, env []string) (err error) {
+		s.child, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: attr})
+		return err
+	})
 }
 
 // obey passes Postern's signals on, and ends the program when Postern closes

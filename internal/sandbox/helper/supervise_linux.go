@@ -3,6 +3,7 @@ package helper
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,20 +18,38 @@ import (
 const brokerFD = lifelineFD
 
 func (s *supervisor) start(attr *syscall.SysProcAttr) error {
-	if s.role == RoleReaper {
-		if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-			return os.NewSyscallError("prctl", err)
-		}
-		if _, err := os.Stat("/proc/thread-self/children"); err != nil {
-			return err
-		}
+	defer ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
+	if s.role == RoleInit {
+		// The plan confines one thread, which ends once the program has started.
+		done := make(chan error)
+		go func() {
+			runtime.LockOSThread()
+			done <- s.spawn(attr)
+		}()
+		return <-done
 	}
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
+		return err
+	}
+	attr.Pdeathsig = unix.SIGKILL
+	if s.role == RoleBroker {
+		return s.startApart(attr)
+	}
+	return s.spawn(attr)
+}
+
+// startApart has a second copy carry out the plan and become the program. That
+// costs another start, but outside a namespace the program could kill the
+// supervisor through a thread that shared its Landlock domain.
+func (s *supervisor) startApart(attr *syscall.SysProcAttr) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("socketpair", err)
 	}
 	defer unix.Close(pair[1])
-	attr.Pdeathsig = unix.SIGKILL
 	s.child, err = syscall.ForkExec("/proc/self/exe", []string{enterName}, &syscall.ProcAttr{
 		Env: []string{Environment}, Files: []uintptr{0, 1, 2, uintptr(pair[1]), setupFD}, Sys: attr,
 	})
@@ -39,7 +58,6 @@ func (s *supervisor) start(attr *syscall.SysProcAttr) error {
 	}
 	// A Landlock rule for the program's /proc entry lasts while the entry is open.
 	_, _ = unix.Open("/proc/"+strconv.Itoa(s.child), unix.O_PATH|unix.O_CLOEXEC, 0)
-	ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
 	go s.broker(pair[0])
 	return nil
 }
@@ -56,7 +74,7 @@ func ignore(signals ...unix.Signal) {
 // killAll kills children until none is left; each one's orphans become
 // children in turn. In a namespace the kernel does this when process 1 ends.
 func (s *supervisor) killAll() {
-	for s.role == RoleReaper {
+	for s.role != RoleInit {
 		for _, child := range children("self") {
 			if pid, err := strconv.Atoi(child); err == nil {
 				_ = unix.Kill(-pid, unix.SIGKILL) // its group, if it leads one

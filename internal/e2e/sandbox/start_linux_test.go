@@ -3,6 +3,7 @@ package sandbox
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	// The helper is this binary, so it must have all of Postern to initialise.
@@ -10,7 +11,23 @@ import (
 	"github.com/postern/postern/internal/limits"
 	box "github.com/postern/postern/internal/sandbox"
 	"github.com/postern/postern/internal/sandbox/sandboxtest"
+	"github.com/postern/postern/internal/testenv/rig"
 )
+
+func TestHelperTakesOverBeforeSlowInitialisation(t *testing.T) {
+	cmd := exec.Command(rig.Binary(t), "--version")
+	cmd.Env = []string{"GODEBUG=inittrace=1"}
+	trace, err := cmd.CombinedOutput()
+	before, _, found := strings.Cut(string(trace), "/sandbox/helper ")
+	if err != nil || !found {
+		t.Fatalf("%v\n%s", err, trace)
+	}
+	for _, slow := range []string{"net/http", "regexp", "modernc.org/libc "} {
+		if strings.Contains(before, "init "+slow) {
+			t.Errorf("%s initialises before the helper: package helper imports too much", slow)
+		}
+	}
+}
 
 // BenchmarkStart runs a program that does nothing, from its start to its end.
 // What a mode adds is its time less that of "direct".
