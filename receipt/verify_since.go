@@ -96,10 +96,10 @@ func (x *exportVerifier) checkEarlier(log *logState) {
 	for _, c := range log.earlier {
 		_, err := OpenCheckpoint(c.signed, x.roster.logKeys[log.Name]...)
 		switch {
-		case err != nil:
-			x.fail(LogRewritten, "no key of log %q signed the earlier checkpoint of size %d: either is forged", log.Name, c.Size)
 		case c.Size > log.Size:
 			x.fail(LogRewritten, "log %q had %d entries and has %d here: it was rolled back, or this export is the older", log.Name, c.Size, log.Size)
+		case err != nil:
+			x.fail(LogRewritten, "no key of log %q signed the earlier checkpoint of size %d: it or the export is forged", log.Name, c.Size)
 		case !c.reached:
 			outside++
 			x.report.skip(SkippedOldCheckpoint)

@@ -88,9 +88,6 @@ func readTrustKey(given string) (*receipt.TrustKey, error) {
 // readEarlierCheckpoints reads files, and folders whose every visible file is a checkpoint.
 func readEarlierCheckpoints(paths []string) (all [][]byte, err error) {
 	for _, root := range paths {
-		if root, err = filepath.Abs(root); err != nil {
-			return nil, err
-		}
 		if info, err := os.Stat(root); err == nil && info.IsDir() {
 			root += string(filepath.Separator) // so that a link to a folder is followed
 		}
