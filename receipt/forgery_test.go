@@ -215,7 +215,7 @@ func TestHonestOdditiesVerify(t *testing.T) {
 	w.ran(refused)
 
 	report := verify(t, w.export(receipt.Export{}), w.options())
-	if wantFailures(t, report); !skipped(report, receipt.SkippedLongCall) {
-		t.Errorf("the start of the long call was taken on the log's word in silence: %+v", report)
+	if wantFailures(t, report); report.Skipped[0].Code != receipt.SkippedLateReceipt || report.Skipped[0].Count != 2 {
+		t.Errorf("the times of the long and the lost call were taken on trust in silence: %+v", report)
 	}
 }

@@ -63,7 +63,7 @@ const (
 	SkippedPriorHashes   Code = "LEVEL_4_SKIPPED_NO_PRIOR_RECEIPT_HASHES"
 	SkippedTrustedKey    Code = "SKIPPED_NO_TRUSTED_KEY"
 	SkippedRedecide      Code = "SKIPPED_NO_REEVALUATION"
-	SkippedLongCall      Code = "SKIPPED_START_OF_LONG_CALL"
+	SkippedLateReceipt   Code = "SKIPPED_TIME_OF_LATE_RECEIPT"
 	SkippedSignatures    Code = "SKIPPED_NO_SIGNATURES"
 	SkippedSince         Code = "SKIPPED_NO_EARLIER_CHECKPOINT"
 	SkippedOldCheckpoint Code = "SKIPPED_CHECKPOINT_OUTSIDE_EXPORT"
@@ -99,7 +99,7 @@ var skipReasons = map[Code]string{
 	SkippedPriorHashes:   "the link to the receipt before the first one here",
 	SkippedTrustedKey:    "who wrote this: no key was given, and anyone can sign an export with a key of their own",
 	SkippedRedecide:      "the decision evaluated again: no policy engine was supplied",
-	SkippedLongCall:      "that a call began before its policy version or grant ended: it finished long after, and only the log says when it began",
+	SkippedLateReceipt:   "that a call began before its policy version, grant or approval ended: it was logged long after, and only the service says when it began",
 	SkippedSignatures:    "who wrote these receipts, and that none is missing: they carry no signatures",
 	SkippedSince:         "that the log's own key has not rewritten or backdated it: no earlier checkpoint was given",
 	SkippedOldCheckpoint: "an earlier checkpoint that lies outside the exported entries",

@@ -152,10 +152,16 @@ func (x *exportVerifier) beganWithin(e *Entry, from, until time.Time) bool {
 	if from.Sub(began) > ClockGrace || !until.IsZero() && began.Sub(until) > ClockGrace {
 		return false
 	}
-	if !until.IsZero() && e.Time.Sub(until) > AppendGrace {
-		x.report.skip(SkippedLongCall)
-	}
+	x.noteIfLate(e, until)
 	return true
+}
+
+// noteIfLate admits that an action logged well after what allowed it had ended
+// is in time only by its own account. A long call or a crash does that honestly.
+func (x *exportVerifier) noteIfLate(e *Entry, until time.Time) {
+	if !until.IsZero() && e.Time.Sub(until) > AppendGrace {
+		x.report.skip(SkippedLateReceipt)
+	}
 }
 
 func (x *exportVerifier) checkApproval(e *Entry, policy *policyVersion) {
@@ -178,6 +184,7 @@ func (x *exportVerifier) checkApproval(e *Entry, policy *policyVersion) {
 	x.checkAuthority(e, policy, approver)
 	if e.Receipt.ran() {
 		x.checkFresh(statement.Time, e.lastCertain(), time.Duration(policy.Window))
+		x.noteIfLate(e, statement.Time.Add(time.Duration(policy.Window)))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/postern/postern/client"
 	"github.com/postern/postern/internal/testenv"
 	"github.com/postern/postern/internal/testenv/rig"
 	"github.com/postern/postern/internal/wire"
@@ -39,6 +40,10 @@ servers:
     resources: {"kb://*": {effect: read}}
     prompts: {greet: {effect: read}}
   memory: {builtin: memory}
+  app:
+    host: app
+    tools: {charge: {effect: write, description: Charge a card., schema: {type: object}}}
+hosts: {app: {attest_peers: true}}
 rules:
   - {name: huge, tool: shop.Refund, when: args.amount > 5000, decision: deny}
 `
@@ -72,6 +77,7 @@ func TestEveryKindOfReceiptFitsTheSchema(t *testing.T) {
 	agent.Call("shop", "echo", "{}")
 	r.Apply(config)
 	callEveryWay(t, agent)
+	runInHost(t, r)
 	answerEveryWay(t, agent, config)
 
 	var kinds []string
@@ -87,8 +93,9 @@ func TestEveryKindOfReceiptFitsTheSchema(t *testing.T) {
 			under = "unlocked"
 		}
 		kinds = append(kinds, strings.Join(strings.Fields(fmt.Sprintln(e.Action.Kind, got.Policy.Decision, got.Execution.Status, got.Execution.ErrorCode, under, e.Action.ReportedBy)), " "))
-		if got.Agent.Model == receipt.Unknown && got.Provenance.Of("agent.model") != receipt.Synthesized || got.Score == 1 {
-			t.Errorf("the receipt claims to have seen the model: %+v", got)
+		if got.Agent.Model == receipt.Unknown && got.Provenance.Of("agent.model") != receipt.Synthesized || got.Score == 1 ||
+			e.Action.ReportedBy != "" && got.Provenance.Of("execution.status") == receipt.Observed {
+			t.Errorf("the receipt claims that Postern saw what it did not: %+v", got)
 		}
 	}
 	for _, want := range wantKinds {
@@ -120,7 +127,8 @@ var wantKinds = []string{
 	"deny blocked no_policy", "deny blocked withheld", "deny blocked rule", "deny blocked budget_exceeded",
 	"require-approval success approved", "require-approval success granted", "escalate success approved",
 	"escalate blocked approval_refused", "escalate blocked approval_expired",
-	"resource allow success", "prompt allow success", "prompt-completion allow success", "resource-completion allow success",
+	"resource allow success", "prompt allow success", "prompt-completion allow success",
+	"allow success host:app", "allow failure tool_error host:app",
 }
 
 func callEveryWay(t *testing.T, agent *rig.Client) {
@@ -143,6 +151,18 @@ func callEveryWay(t *testing.T, agent *rig.Client) {
 		{wire.MethodComplete, `{"ref":{"type":"ref/resource","uri":"kb://a"},"argument":{"name":"a","value":""}}`},
 	} {
 		_, err := agent.Send(t.Context(), "kb", request[0], request[1])
+		must(t, err)
+	}
+}
+
+func runInHost(t *testing.T, r *rig.Rig) {
+	host := client.Client{URL: r.URL, Token: strings.TrimSpace(r.Sign("host", "add", "app"))}
+	session, err := host.Open(t.Context(), client.Opening{Peer: "customer-1"})
+	must(t, err)
+	for _, failed := range []bool{false, true} {
+		action, err := session.Authorize(t.Context(), client.Call{Tool: "app.charge", Model: "some-model"})
+		must(t, err)
+		_, err = session.Report(t.Context(), action.ID, "done", failed)
 		must(t, err)
 	}
 }
