@@ -52,8 +52,12 @@ const (
 	// and cut names at 60 to 64 characters.
 	JoinedNameLength = 48
 
-	// JoinedListWait is how long a joined list waits for its slowest server.
-	// Some clients give up on a server that has not listed its tools in 10 s.
+	// JoinedToolsWait is how long a joined list of tools waits for a server before
+	// it shows that server's pins instead. Clients list tools as they start.
+	JoinedToolsWait = 2 * time.Second
+
+	// JoinedListWait is how long any other joined list waits for a server before
+	// it leaves that server out.
 	JoinedListWait = 5 * time.Second
 
 	// ListWait is how long one server gets to start and answer a list.

@@ -55,10 +55,13 @@ type listing struct {
 }
 
 // gather asks servers for a list at once, and returns their answers in the same
-// order. One that fails or is late has no items. A late one is left to finish, and
-// the session's clients are then told to list again.
+// order. One that fails has no items. One that is late is left to finish, and if
+// its answer is not what was presumed, the session's clients are told to list again.
 func (r *request) gather(method string, servers []string) []listing {
-	h, caller := r.h, r.caller
+	h, caller, c, wait := r.h, r.caller, r.catalogue(), limits.JoinedListWait
+	if method == wire.MethodListTools {
+		wait = limits.JoinedToolsWait
+	}
 	type answer struct {
 		index int
 		items []wire.Value
@@ -67,7 +70,8 @@ func (r *request) gather(method string, servers []string) []listing {
 	defer close(gone)
 	listings := make([]listing, len(servers))
 	for i, server := range servers {
-		listings[i].server = server
+		presumed := c.presume(server, method)
+		listings[i] = listing{server, presumed}
 		go func() {
 			ctx, cancel := context.WithTimeout(h.life, limits.ListWait)
 			defer cancel()
@@ -78,13 +82,13 @@ func (r *request) gather(method string, servers []string) []listing {
 			select {
 			case answers <- answer{i, items}:
 			case <-gone:
-				if len(items) > 0 {
+				if err == nil && len(items) != len(presumed) {
 					h.watchers.announceLate(caller.Session, server, method)
 				}
 			}
 		}()
 	}
-	deadline := time.NewTimer(limits.JoinedListWait)
+	deadline := time.NewTimer(wait)
 	defer deadline.Stop()
 	for range servers {
 		select {
@@ -97,6 +101,18 @@ func (r *request) gather(method string, servers []string) []listing {
 		}
 	}
 	return listings
+}
+
+// presume returns what stands for a server's list until it answers: its pinned
+// tools. Many clients list only once, and would never see a slow starter's. Each
+// call is still checked against the server's present definition.
+func (c *catalogue) presume(server, method string) (items []wire.Value) {
+	if method == wire.MethodListTools && c.policy != nil {
+		for _, tool := range c.policy.Tools(server) {
+			items = append(items, tool.Shown)
+		}
+	}
+	return items
 }
 
 // join makes one list. Tools and prompts take their joined names. A URI that two

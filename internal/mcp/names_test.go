@@ -125,36 +125,48 @@ func record(h *Handler, path, body string, headers ...string) wire.Value {
 
 func TestOneServerCannotStallAJoinedList(t *testing.T) {
 	g := newFakeGate(t)
-	list := message("1", wire.MethodListTools, "")
-	for fault, delay := range map[string]time.Duration{"broken": 0, "late": 2 * limits.JoinedListWait, "hanging": time.Hour} {
-		synctest.Test(t, func(t *testing.T) {
-			g.list = func(ctx context.Context, server, method string) ([]wire.Value, error) {
-				if server == "a" {
-					select {
-					case <-time.After(delay):
-					case <-ctx.Done():
-					}
-					if fault != "late" {
-						return nil, errors.New("the server's own words")
-					}
-				}
+	for _, c := range []struct {
+		fault, method string
+		delay         time.Duration
+		answer        []wire.Value // nil for an error
+		listed, told  int
+	}{
+		{"broken", wire.MethodListTools, 0, nil, 1, 0},
+		{"hanging", wire.MethodListTools, time.Hour, nil, 5, 0},
+		{"late", wire.MethodListTools, 10 * time.Second, g.listed("a", wire.MethodListTools), 5, 0},
+		{"late and changed", wire.MethodListTools, 10 * time.Second, tools("search"), 5, 1},
+		{"hanging", wire.MethodListResources, time.Hour, nil, 2, 0},
+		{"late", wire.MethodListResources, 10 * time.Second, g.listed("a", wire.MethodListResources), 2, 1},
+	} {
+		g.list = func(ctx context.Context, server, method string) ([]wire.Value, error) {
+			if server != "a" {
 				return g.listed(server, method), nil
 			}
-			h := New(g, Options{})
+			select {
+			case <-time.After(c.delay):
+			case <-ctx.Done():
+			}
+			if c.answer == nil {
+				return nil, errors.New("the server's own words")
+			}
+			return c.answer, nil
+		}
+		synctest.Test(t, func(t *testing.T) {
+			h, list := New(g, Options{}), message("1", c.method, "")
 			defer h.Close()
 			w := h.watch("one", &gate.Caller{Session: "session-one"}, "")
 			defer w.close()
 			for range 2 {
 				start := time.Now()
-				if got := listed(record(h, "/mcp", list), "tools", "name"); !slices.Equal(got, []string{"b_search"}) || time.Since(start) > limits.JoinedListWait {
-					t.Errorf("%s: listed %q after %v", fault, got, time.Since(start))
+				if got := listed(record(h, "/mcp", list), wire.ListMember(c.method), "name"); len(got) != c.listed || time.Since(start) > limits.JoinedListWait {
+					t.Errorf("%s %s: listed %q after %v", c.fault, c.method, got, time.Since(start))
 				}
 				time.Sleep(limits.ListWait)
 			}
-			if n := len(w.events); n > 1 || (n == 1) != (fault == "late") {
-				t.Errorf("%s: the client was told %d times to list again", fault, n)
+			if len(w.events) != c.told {
+				t.Errorf("%s %s: the client was told %d times to list again", c.fault, c.method, len(w.events))
 			}
-			if fault != "late" {
+			if c.answer == nil {
 				equal(t, wire.Get(record(h, "/mcp/a", list), "error", "message"), "\"the server a did not answer: `postern status` says why\"")
 			}
 		})

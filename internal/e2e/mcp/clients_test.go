@@ -62,13 +62,6 @@ func TestOfficialClientsWithReferenceServers(t *testing.T) {
 	r.Write("files/payroll.txt", "salaries")
 	r.Apply(strings.NewReplacer("MODULES", modules, "FOLDER", folder).Replace(referenceServers))
 	r.Serve()
-	// Started now, so that on a busy machine none misses the first joined list.
-	warm := &rig.Client{Rig: r, Token: localToken(t, r)}
-	for _, server := range []string{"files", "graph", "everything"} {
-		if reply, err := warm.Send(t.Context(), server, wire.MethodListTools, "{}"); err != nil || reply.Failed() {
-			t.Fatal(server, reply, err)
-		}
-	}
 	runs := 0
 	for _, client := range []struct {
 		name    string

@@ -99,9 +99,11 @@ servers:
 			if err != nil || count("✓") != c.scenarios || count("✗") != 0 {
 				t.Fatalf("%d of %d passed (%v):\n%s", count("✓"), c.scenarios, err, out)
 			}
-			// Some scenarios take any text for an answer, a refusal's too.
+			// Some scenarios take any text for an answer, a refusal's too. Unscored
+			// ones call tools that the fixture lacks, and its first tool with no arguments.
 			for _, e := range r.Actions() {
-				if e.Receipt.Execution.Status == receipt.Blocked && e.Action.Reasons[0].Code != policy.CodeWithheld {
+				if e.Receipt.Execution.Status == receipt.Blocked && e.Action.Reasons[0].Code != policy.CodeWithheld &&
+					e.Receipt.Tool.Capability != "fixture.json_schema_2020_12_tool" {
 					t.Errorf("%s was refused: %v", e.Receipt.Tool.Capability, e.Action.Reasons)
 				}
 			}

@@ -45,7 +45,7 @@ func TestShim(t *testing.T) {
 	contains(t, leaving.next(""), `"id":3`, `"isError":true`)
 	p.Sign("approve", p.AwaitRequest().ID)
 
-	p.Must("agent", "remove", "reviewer")
+	p.Must("agent", "rm", "reviewer")
 	contains(t, s.ask(search), "no longer valid")
 	if n := p.callsSoFar() - before; n != 2 {
 		t.Errorf("%d calls reached the server, want 2", n)
