@@ -107,14 +107,18 @@ func action(session, tool string) *receipt.Entry {
 		Kind: receipt.KindAction,
 		Receipt: &receipt.Receipt{
 			ID:            receipt.NewID(time.Now()),
-			Actor:         receipt.Actor{ID: "local"},
+			Actor:         receipt.Actor{ID: "agent:local:session/s-kmy6ri45p4bwzw7n"},
 			Tool:          receipt.Tool{Name: "desk", Capability: receipt.Capability(tool)},
 			Target:        receipt.Target{System: "desk", Environment: "dev"},
 			ArgumentsHash: digest,
 			Policy:        receipt.PolicyRef{Name: receipt.PolicyName("default"), Version: "1", Decision: receipt.Allow},
 			Execution:     receipt.Execution{Status: receipt.Success},
 		},
-		Action: &receipt.Action{Workspace: "default", Session: session, Agent: "local", Tool: tool, Decision: receipt.Allow, ArgumentsDigest: digest},
+		Action: &receipt.Action{
+			Workspace: "default", Session: session, Agent: "local", Tool: tool, Effect: "read", Decision: receipt.Allow, DecidedAt: time.Now(),
+			ArgumentsDigest: digest, Inputs: []byte(`{"tainted":true,"channel":"dm"}`),
+			Reasons: []receipt.Reason{{Code: "effect_default", Rule: "effect.read", Message: "a read is allowed"}},
+		},
 	}
 }
 

@@ -30,6 +30,7 @@ func startFleet(t *testing.T, target string, opts ledger.Options) []*fixture {
 }
 
 func TestOneExportCoversEveryReplica(t *testing.T) {
+	t.Parallel()
 	fleet := startFleet(t, testenv.PostgresDatabase(t), ledger.Options{})
 	stranger := *fleet[0]
 	stranger.opts.Replica = "d"
@@ -85,6 +86,7 @@ func TestOneExportCoversEveryReplica(t *testing.T) {
 }
 
 func TestASurvivorRecoversADeadReplicasIntents(t *testing.T) {
+	t.Parallel()
 	fleet := startFleet(t, testenv.PostgresDatabase(t), ledger.Options{Lease: time.Second})
 	alive, dead, hosted := fleet[1].intend(), fleet[2].intend(), fleet[2].intend(ledger.Until(time.Now().Add(time.Hour)))
 	fleet[0].restart()

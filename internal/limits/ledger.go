@@ -16,9 +16,9 @@ const (
 	StoreReaders = 8
 	// StoreStatements bounds each cache of prepared statements.
 	StoreStatements = 512
-	// StoreWALPages is the length, in pages of 4 KiB, at which SQLite's
+	// StoreWALPages is the length, in pages of 8 KiB, at which SQLite's
 	// write-ahead log is folded into the database.
-	StoreWALPages = 4096
+	StoreWALPages = 2048
 	// StoreUpkeep is the least time between two looks at SQLite's files.
 	StoreUpkeep = 50 * time.Millisecond
 )

@@ -29,6 +29,10 @@ type sqliteFile struct {
 	checked time.Time   // when the files were last seen in place
 }
 
+// pageSize fits three log entries. One is just over half of SQLite's default
+// 4 KiB, which would waste the rest of every page.
+const pageSize = 8192
+
 func sqliteDSN(path string, pragmas ...string) string {
 	wait := fmt.Sprintf("busy_timeout(%d)", limits.StoreLockWait.Milliseconds())
 	query := url.Values{"mode": {"rw"}, "_pragma": append(pragmas, wait, "temp_store(MEMORY)")}
@@ -75,9 +79,9 @@ func privateFile(path string) (string, error) {
 }
 
 func (e *sqliteFile) open(ctx context.Context, alone func(func() error) error) (err error) {
-	e.pool, err = sql.Open("sqlite", sqliteDSN(e.path, "journal_mode(WAL)", "synchronous(NORMAL)",
+	e.pool, err = sql.Open("sqlite", sqliteDSN(e.path, "synchronous(NORMAL)",
 		"fullfsync(1)", "secure_delete(1)", "foreign_keys(1)", "wal_autocheckpoint(0)",
-		fmt.Sprintf("journal_size_limit(%d)", 4*limits.StoreWALPages*4096)))
+		fmt.Sprintf("journal_size_limit(%d)", 4*limits.StoreWALPages*pageSize)))
 	if err != nil {
 		return err
 	}
@@ -87,7 +91,7 @@ func (e *sqliteFile) open(ctx context.Context, alone func(func() error) error) (
 	}
 	e.session = newSession(conn)
 	// The first read makes the log file, which then stays while conn is open.
-	if err := e.session.script("SELECT count(*) FROM sqlite_schema"); err != nil {
+	if err := e.session.script(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA journal_mode = WAL; SELECT count(*) FROM sqlite_schema", pageSize)); err != nil {
 		return err
 	}
 	if e.file, err = os.Stat(e.path); err != nil {

@@ -143,7 +143,7 @@ func TestDamageIsNamedAndRepairIsNoticed(t *testing.T) {
 		t.Errorf("opening a text file: %v", err)
 	}
 
-	const lastPages = 2 * 4096 // table t and its index
+	const lastPages = 2 * 8192 // table t and its index
 	must(t, os.WriteFile(path, append(bytes.Clone(good[:len(good)-lastPages]), bytes.Repeat([]byte{0xAA}, lastPages)...), 0o600))
 	db = storetest.OpenAt(t, path)
 	if err := exec(db, "INSERT INTO t (id) VALUES (2)"); !errors.Is(err, store.ErrDamaged) {

@@ -85,7 +85,7 @@ func TestADamagedDatabaseIsRefusedAndRestored(t *testing.T) {
 	h.Stop()
 	good, err := os.ReadFile(h.database())
 	must(t, err)
-	const page = 4096
+	const page = 8192
 	for name, damaged := range map[string][]byte{
 		"emptied":           nil,
 		"cut in half":       good[:len(good)/2],
