@@ -45,7 +45,7 @@ func (b *bearer) needsLogin(why string) error {
 		command += " --workspace " + b.account.Workspace
 	}
 	if b.account.User != "" {
-		command += " --user PEER`, naming this session's peer"
+		command += " --user HOST/PEER`, naming this session's host and peer"
 	} else {
 		command += "`"
 	}

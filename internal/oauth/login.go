@@ -25,11 +25,11 @@ import (
 // Request asks for a login.
 type Request struct {
 	Account
-	Settings *config.Server `json:"settings"`
-	Redirect string         `json:"redirect"` // where on loopback the browser returns
+	Settings *config.Server
+	Redirect string         // where on loopback the browser returns
 	// NewIssuer lets a configured client go to another authorization server than
 	// the one it was first used with.
-	NewIssuer bool `json:"new_issuer,omitzero"`
+	NewIssuer bool
 }
 
 // Prompt is where a person goes to sign in. All of it but State is the servers'

@@ -53,10 +53,12 @@ func New(secrets *secret.Store) *Manager {
 type Account struct {
 	Workspace string `json:"workspace"`
 	Server    string `json:"server"`
-	User      string `json:"user,omitempty"` // a session's peer; "" is the operator
+	User      string `json:"user,omitempty"` // HOST/PEER; "" is the operator
 }
 
-func (a Account) key() string { return "oauth/" + digest(a.Workspace, a.Server, a.User) }
+func (a Account) key() string { return userPrefix(a.Workspace, a.User) + a.Server }
+
+func userPrefix(workspace, user string) string { return "oauth/" + digest(workspace, user) + "/" }
 
 // digest keeps users' names and the secrets in URLs out of the names of rows.
 func digest(parts ...string) string {
@@ -130,6 +132,15 @@ func (m *Manager) Logout(ctx context.Context, a Account) error {
 		return ErrNoLogin
 	}
 	return err
+}
+
+// Accounts returns a user's logins, whether or not their servers are still configured.
+func (m *Manager) Accounts(workspace, user string) (accounts []Account) {
+	prefix := userPrefix(workspace, user)
+	for _, name := range m.secrets.InternalNames(prefix) {
+		accounts = append(accounts, Account{workspace, strings.TrimPrefix(name, prefix), user})
+	}
+	return accounts
 }
 
 // load returns the zero login if none was made under the target's settings.

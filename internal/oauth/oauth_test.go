@@ -139,7 +139,7 @@ func TestEachUserHasTheirOwnLogin(t *testing.T) {
 	r.refused(r.call(""), "the server needs a login: run `postern login tracker`")
 	r.login("")
 	r.must(r.call(""))
-	r.refused(r.call("peer-1"), "postern login tracker --user PEER")
+	r.refused(r.call("peer-1"), "postern login tracker --user HOST/PEER")
 	r.refused(r.callIn("other", ""), "postern login tracker --workspace other")
 	r.remote.With(func(s *state) { s.Person = "customer" })
 	r.login("peer-1")

@@ -8,5 +8,10 @@ import (
 
 // reach says how to start or contact a configured server.
 func (s *Service) reach(workspace, name string, server *config.Server, program wire.Value) (*upstream.Server, error) {
-	return s.Launcher.Server(workspace, name, server, program)
+	reached, err := s.Launcher.Server(workspace, name, server, program)
+	if err != nil {
+		return nil, err
+	}
+	s.Logins.Attach(reached, server)
+	return reached, nil
 }

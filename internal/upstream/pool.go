@@ -135,6 +135,25 @@ func (p *Pool) Retain(keep func(*Server) bool) {
 	maps.DeleteFunc(p.health, func(_ serverKey, h *health) bool { return !keep(h.server) })
 }
 
+// Reconnect ends the connections to the servers that match, which must not use
+// the pool, once their calls in flight finish. The next use starts them afresh,
+// with their subscriptions and without back-off.
+func (p *Pool) Reconnect(match func(*Server) bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, s := range p.slots {
+		if !match(s.server) {
+			continue
+		}
+		if s.crashes = (backoff{}); s.lease != nil {
+			p.detach(s.lease)
+		}
+		if h := p.health[key.serverKey]; h != nil {
+			h.starts, h.failure = backoff{}, ""
+		}
+	}
+}
+
 // EndSession stops a session's own servers, as [Pool.Retain] does, and drops its
 // subscriptions on shared ones.
 func (p *Pool) EndSession(id string) {
