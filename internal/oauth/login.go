@@ -26,7 +26,7 @@ import (
 type Request struct {
 	Account
 	Settings *config.Server
-	Redirect string         // where on loopback the browser returns
+	Redirect string // where on loopback the browser returns
 	// NewIssuer lets a configured client go to another authorization server than
 	// the one it was first used with.
 	NewIssuer bool
