@@ -19,7 +19,7 @@ import (
 	"github.com/postern/postern/receipt"
 )
 
-const fakePackage = "internal/testenv/fakeserver/cmd/fakeserver"
+const fakePackage = "./internal/testenv/fakeserver/cmd/fakeserver"
 
 func expect(t *testing.T, what, got string, wanted ...string) {
 	t.Helper()

@@ -79,7 +79,7 @@ func TestLoginRefreshAndExpiry(t *testing.T) {
 	r.Serve()
 	r.Write("postern.yaml", config)
 	expect(t, "apply before a login", r.Run(r.Proof("apply")...).Stderr, "run `postern login tracker`")
-	expect(t, "the first login", mustLogin(r), "servers.tracker.url", "(scopes: read)", "Logged in to tracker.")
+	expect(t, "the first login", mustLogin(r), "(scopes: read)", "Logged in to tracker.")
 	r.Apply(config)
 	agent := r.Agent("bot")
 	var results []string
@@ -154,6 +154,7 @@ func TestLoginIsRefused(t *testing.T) {
 		}
 		visit(t, strings.Replace(back.String(), "tenant", "other", 1))
 	})
+	expect(t, "settings that are not applied", printed, "+ servers.tracker.url: ")
 	expect(t, "a return from another issuer", fmt.Sprint(printed, err), "did not come from", "exit status 1")
 	expect(t, "logout", r.Run("logout", "tracker").Stderr, "no such login")
 }
