@@ -41,7 +41,15 @@ func Here() (Places, error) {
 		return Places{}, err
 	}
 	dir, err := os.Getwd()
-	return Places{Home: home, Dir: dir, LookupEnv: os.LookupEnv}, err
+	return Places{Home: resolved(home), Dir: resolved(dir), LookupEnv: os.LookupEnv}, err
+}
+
+// resolved follows a folder's links, so that a file has one name by any way there.
+func resolved(folder string) string {
+	if target, err := filepath.EvalSymlinks(folder); err == nil {
+		return target
+	}
+	return folder
 }
 
 func (p Places) env(name string) string {
@@ -121,7 +129,7 @@ func (p Places) identify(path string) (client Client, project string) {
 		return ClaudeCode, ""
 	case name == "claude_desktop_config.json":
 		return ClaudeDesktop, ""
-	case filepath.Ext(name) == ".toml":
+	case strings.EqualFold(filepath.Ext(name), ".toml"):
 		return Codex, ""
 	}
 	return Other, ""

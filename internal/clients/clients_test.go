@@ -53,7 +53,7 @@ func commit(t *testing.T, c Change) {
 // user writes the sample files, and returns their paths and what they should say.
 func user(t *testing.T, save func(string) string) (p Places, paths []string, want string) {
 	env := map[string]string{"API_TOKEN": "PLANTED0", "REGION": "eu"}
-	p.Home = t.TempDir()
+	p.Home = resolved(t.TempDir())
 	p.Dir = filepath.Join(p.Home, "my app")
 	p.LookupEnv = func(name string) (string, bool) { return env[name], env[name] != "" }
 	for _, f := range must(txtar.ParseFile("testdata/clients.txtar")).Files {
@@ -104,7 +104,8 @@ func TestBrokenFilesNameTheirLine(t *testing.T) {
 		"b.json": {"{\n\"a\": \"C:\\PLANTED\"}", "b.json:2: invalid literal"},
 		"c.json": {"\xff\xfe{\x00}\x00", "save it as UTF-8"},
 		"d.json": {"[]", "not a JSON object"},
-		"e.toml": {"a = 1\nb = \n", "e.toml:2: "},
+		"f.json": {`{"servers": {` + strings.Repeat(`"a": {},`, 513) + `}}`, "more than 512 servers"},
+		"e.TOML": {"a = 1\nb = \n", "e.TOML:2: "},
 	} {
 		write(t, filepath.Join(p.Dir, name), c[0])
 		if _, err := p.Open(name); err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "PLANTED") {
@@ -224,6 +225,9 @@ func TestWriteKeepsLinkAndModeAndSeesOtherWriters(t *testing.T) {
 	link := filepath.Join(p.Home, "linked.json")
 	if err := os.Symlink(paths[0], link); err != nil {
 		t.Fatal(err)
+	}
+	if err := os.Symlink(p.Dir, p.Home+"/short"); err != nil || must(p.Open("~/short/.mcp.json")).Path != paths[0] {
+		t.Errorf("a project has two names: %v", err)
 	}
 	change := connect(t, p, link, &Undo{})
 	if !strings.Contains(content(paths[0]), "--agent") || must(os.Stat(link)).Mode() != 0o640 {

@@ -34,6 +34,10 @@ func (r *resolver) protect(name, value string) string {
 	if bare := value[len(scheme):]; scheme != "" && isCredential("token", bare) || isCredential(name, bare) {
 		return scheme + r.secret(cmp.Or(name, "token"), bare)
 	}
+	if len(value) > limits.ClientValueBytes {
+		r.failf("one of its values is over %d KiB, too long to search for credentials: add it to postern.yaml yourself", limits.ClientValueBytes>>10)
+		return ""
+	}
 	if at := p.password.FindStringSubmatchIndex(value); at != nil && !hasReference(value[at[2]:at[3]]) {
 		value = value[:at[2]] + r.secret("password", value[at[2]:at[3]]) + value[at[3]:]
 	}

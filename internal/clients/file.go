@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -50,7 +51,10 @@ type member struct {
 // Open reads the client file at path.
 func (p Places) Open(path string) (*File, error) {
 	f := &File{Path: p.abs(path, p.Dir), places: p}
-	f.Client, f.Project = p.identify(f.Path)
+	if f.Client, f.Project = p.identify(f.Path); f.Project != "" {
+		f.Path = filepath.Join(resolved(f.Project), strings.TrimPrefix(f.Path, f.Project))
+		f.Client, f.Project = p.identify(f.Path)
+	}
 	src, err := readFile(f.Path)
 	if err != nil {
 		return nil, err
@@ -118,10 +122,13 @@ func (f *File) parse(src []byte) error {
 	disable(f.Entries, last(mcp, "allowed"), false)
 	for _, project := range members(last(settings, "projects")) {
 		settings, from := members(project.Value), len(f.Entries)
-		if f.add(settings, filepath.Clean(project.Key), "projects", project.Key, "mcpServers") > 0 {
+		if f.add(settings, resolved(filepath.Clean(project.Key)), "projects", project.Key, "mcpServers") > 0 {
 			f.Client = ClaudeCode
 		}
 		disable(f.Entries[from:], last(settings, "disabledMcpServers"), true)
+	}
+	if len(f.Entries) > limits.ClientEntries {
+		return fmt.Errorf("%s lists more than %d servers: import a copy that has fewer", f.Path, limits.ClientEntries)
 	}
 	return nil
 }
@@ -133,9 +140,13 @@ func (f *File) add(parent []member, project string, path ...string) int {
 		f.Entries = append(f.Entries, &Entry{Name: path[len(path)-1], file: f, problem: errors.New("it is a list, where clients expect servers by name")})
 	}
 	list := members(servers)
+	final := make(map[string]int, len(list))
+	for i, m := range list {
+		final[m.Key] = i
+	}
 	for i, m := range list {
 		e := &Entry{Name: m.Key, Project: project, Nested: path[0] == "projects", file: f, path: append(slices.Clone(path), m.Key), members: members(m.Value)}
-		if slices.ContainsFunc(list[i+1:], func(later member) bool { return later.Key == m.Key }) {
+		if final[m.Key] != i {
 			e.problem = errors.New("a later entry of the same name replaces it: remove this one")
 		} else {
 			e.read(m.Value)

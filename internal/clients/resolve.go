@@ -101,7 +101,9 @@ func (r *resolver) local(f *fields) {
 	}
 	env := r.envFile(f.EnvFile)
 	for _, name := range f.EnvVars {
-		env[string(name)] = text("${" + name + ":-}")
+		if _, set := r.places.LookupEnv(string(name)); set {
+			env[string(name)] = text("${" + name + "}")
+		}
 	}
 	maps.Copy(env, f.Env)
 	s.Env = r.values(env)

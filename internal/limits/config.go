@@ -27,6 +27,14 @@ const (
 	// history in the same file, which grows to tens of megabytes.
 	ClientFileBytes = 128 << 20
 
+	// ClientEntries bounds the servers in one client file, over all its projects.
+	// Each is checked against the config that the earlier ones made.
+	ClientEntries = 512
+
+	// ClientValueBytes bounds an imported argument, variable or header that is not
+	// a credential as a whole, since the search inside it can be quadratic.
+	ClientValueBytes = 8 << 10
+
 	// HookTimeout is how long `postern connect` tells Claude Code to wait for the
 	// hook. A hook that times out lets the call run, so it must answer sooner.
 	HookTimeout = 2 * time.Minute
