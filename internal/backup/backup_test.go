@@ -175,3 +175,15 @@ func TestRestoreKeepsWhatItReplacesAndABadFileReplacesNothing(t *testing.T) {
 		t.Errorf("the replaced state: %v, %v", found, err)
 	}
 }
+
+func TestABackupReplacesAnotherInstallation(t *testing.T) {
+	in, other := open(t, home.Dir(t.TempDir()), ""), open(t, home.Dir(t.TempDir()), "")
+	data, identity := in.save(t)
+	other.stop()
+	_, err := restore(data, identity, other.Home, "")
+	must(t, err)
+	restored := open(t, other.Home, "")
+	if lost, halted := restored.Abandoned(); !halted || lost.Log != "" || restored.Name() != in.Name() {
+		t.Errorf("%s gives up %+v", restored.Name(), lost)
+	}
+}

@@ -98,7 +98,7 @@ func (b *Backup) unpack(ctx context.Context, staging home.Dir, to Target, now ti
 	files := map[string][]byte{}
 	maps.Copy(files, b.Files)
 	// The folder's own record knows of checkpoints that are newer than the backup.
-	if newer, err := os.ReadFile(to.Home.Path(to.AnchorFile)); err == nil {
+	if newer, err := os.ReadFile(to.Home.Path(to.AnchorFile)); err == nil && ledger.AnchoredBy(newer, b.key) {
 		files[to.AnchorFile] = newer
 	}
 	for name, data := range files {

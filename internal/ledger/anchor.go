@@ -153,6 +153,9 @@ func (l *Ledger) Anchor(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for i := range signed {
+		signed[i] = stamp(l.key, signed[i])
+	}
 	var errs []error
 	for _, to := range to {
 		err := l.copyTo(ctx, anchorAt(to), signed)

@@ -193,3 +193,20 @@ func TestCheckpointsAreAnchoredOnATimerAndOnlyWhenTheLogGrew(t *testing.T) {
 	f.fill(1)
 	f.verify(whole, latest)
 }
+
+func TestAnAnchorCannotHaltTheLogWithAForgery(t *testing.T) {
+	folder := t.TempDir()
+	f := startAnchored(t, folder)
+	must(t, f.Anchor(ctx))
+	file := filepath.Join(folder, path.Base(f.Name()), "latest.checkpoint")
+	honest, err := os.ReadFile(file)
+	must(t, err)
+	for _, forged := range [][]byte{bytes.Replace(honest, []byte("\n3\n"), []byte("\n9\n"), 1), []byte("<html>"), nil} {
+		f.stop()
+		must(t, os.WriteFile(file, forged, 0o644))
+		must(t, f.open())
+		if err := f.Anchor(ctx); err == nil || f.Err() != nil || f.Anchors()[0].Error == "" {
+			t.Errorf("%q: %v, %v", forged, err, f.Err())
+		}
+	}
+}

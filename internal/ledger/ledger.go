@@ -57,6 +57,8 @@ var (
 	ErrNotJoined = errors.New("this replica has not joined the fleet: run `postern init --store URL`")
 )
 
+const keyPurpose = "ledger"
+
 // Options are the settings of Open. The zero value suits a lone service.
 type Options struct {
 	// Replica names the log to append to. It must be the same at each start, and
@@ -109,7 +111,7 @@ func Open(ctx context.Context, db *store.DB, key *secret.Key, opts Options) (*Le
 	if opts.Lease == 0 {
 		opts.Lease = limits.LedgerLease
 	}
-	l := &Ledger{db: db, key: key.Derive("ledger"), opts: opts, holder: rand.Text()}
+	l := &Ledger{db: db, key: key.Derive(keyPurpose), opts: opts, holder: rand.Text()}
 	l.health.wake, l.anchors.changed = make(chan struct{}, 1), make(chan struct{}, 1)
 	err := l.take(ctx)
 	if errors.Is(err, store.ErrNoRows) {

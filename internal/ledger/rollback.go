@@ -1,7 +1,10 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
+	"crypto/hmac"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +12,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
+	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/receipt"
 )
@@ -17,6 +23,15 @@ import (
 // and after a restore.
 var ErrBehind = errors.New("the log may have lost entries, so Postern will not extend it: " +
 	"put the newer database back or, if an older one was restored on purpose, run `postern receipts resume`")
+
+// AnchoredBy reports whether the content of an Options.AnchorFile is sound and
+// was written by the installation with this master key.
+func AnchoredBy(content []byte, master *secret.Key) bool {
+	var record anchorRecord
+	key := master.Derive(keyPurpose)
+	return json.Unmarshal(content, &record) == nil && len(record.Checkpoints) > 0 &&
+		!slices.ContainsFunc(record.Checkpoints, func(c string) bool { return !isStamped(key, []byte(c)) })
+}
 
 // MarkRestored makes the log with this Options.AnchorFile open as one that is
 // behind, so that nothing runs until an operator has signed for the restore.
@@ -121,10 +136,29 @@ func (l *Ledger) fetch(ctx context.Context, a anchor, log string) (current bool,
 	return l.compare(ctx, a.String(), signed)
 }
 
+// stampLine opens a second signature on an anchored checkpoint, which verifiers
+// skip as they do any by a key they do not know. It is a keyed hash under the
+// master key: the log's own key cannot show that a checkpoint is ours, since a
+// rollback may have taken that key away too.
+const stampLine = "\u2014 postern/anchor "
+
+func stamp(key *secret.Key, signed []byte) []byte {
+	sum := key.Digest(signed)
+	return fmt.Appendf(nil, "%s%s%s\n", signed, stampLine, base64.StdEncoding.EncodeToString(sum[:]))
+}
+
+func isStamped(key *secret.Key, stamped []byte) bool {
+	signed, _, _ := bytes.Cut(stamped, []byte(stampLine))
+	return hmac.Equal(stamp(key, signed), stamped)
+}
+
 // compare halts the ledger unless the log extends an anchored checkpoint, and
-// reports whether it has not grown since. The signature is not checked: the key
-// that made it may be among the entries that are gone.
+// reports whether it has not grown since. A checkpoint that this installation
+// did not anchor is an error, and halts nothing.
 func (l *Ledger) compare(ctx context.Context, where string, signed []byte) (current bool, err error) {
+	if !isStamped(l.key, signed) {
+		return false, errors.New("it holds something other than a checkpoint that this installation anchored: move that away")
+	}
 	anchored, err := receipt.ParseCheckpoint(signed)
 	if err != nil {
 		return false, err

@@ -14,6 +14,8 @@ const (
 	StoreNetworkWait = 10 * time.Second
 	// StoreReaders is the number of connections that read at once.
 	StoreReaders = 8
+	// StoreReaderIdle is how long an unused reader keeps its connection and its cache.
+	StoreReaderIdle = time.Minute
 	// StoreStatements bounds each cache of prepared statements.
 	StoreStatements = 512
 	// StoreWALPages is the length, in pages of 8 KiB, at which SQLite's

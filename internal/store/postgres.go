@@ -47,7 +47,6 @@ func openPostgres(target string) (engine, *sql.DB, error) {
 	}
 	config.RuntimeParams["application_name"] = "postern"
 	readers := stdlib.OpenDB(*config.Copy())
-	readers.SetMaxIdleConns(limits.StoreReaders)
 	// A replica that freezes inside a transaction loses the lock before the
 	// others give up waiting for it.
 	wait := limits.StoreNetworkWait.Milliseconds()

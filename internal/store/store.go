@@ -92,6 +92,8 @@ func connect(ctx context.Context, target string) (*DB, error) {
 	}
 	db.writer.engine = db.engine
 	db.readers.SetMaxOpenConns(limits.StoreReaders)
+	db.readers.SetMaxIdleConns(limits.StoreReaders)
+	db.readers.SetConnMaxIdleTime(limits.StoreReaderIdle)
 	return db, nil
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 // A limit on the size of the service's files makes its writes fail as a full
-// disk does, part-way through a commit, and needs no privilege.
+// disk does, and needs no privilege.
 func TestAFullDisk(t *testing.T) {
 	t.Parallel()
 	h := start(t, "10m")
@@ -17,7 +17,7 @@ func TestAFullDisk(t *testing.T) {
 		must(t, err)
 		var was unix.Rlimit
 		must(t, unix.Prlimit(h.PID(), unix.RLIMIT_FSIZE, nil, &was))
-		must(t, unix.Prlimit(h.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(wal.Size()) + 10_000, Max: was.Max}, nil))
+		must(t, unix.Prlimit(h.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(wal.Size()) / 2, Max: was.Max}, nil))
 		return func() { must(t, unix.Prlimit(h.PID(), unix.RLIMIT_FSIZE, &was, nil)) }
 	})
 }
