@@ -123,7 +123,7 @@ func (e *sqliteFile) inPlace() error {
 	}
 	for path, opened := range map[string]fs.FileInfo{e.path: e.file, e.path + "-wal": e.wal.info} {
 		if now, err := os.Stat(path); err != nil || !os.SameFile(now, opened) {
-			return fmt.Errorf("%w: %s was moved, deleted or replaced while in use", ErrDamaged, path)
+			return fmt.Errorf("%w: %s was moved, deleted or replaced while in use (put it back, or stop Postern and run `postern restore`)", ErrUnavailable, path)
 		}
 	}
 	e.checked = time.Now()

@@ -154,7 +154,7 @@ func TestDamageIsNamedAndRepairIsNoticed(t *testing.T) {
 
 	must(t, os.Rename(path, path+".moved"))
 	time.Sleep(limits.StoreUpkeep)
-	if err := exec(db, "INSERT INTO t (id) VALUES (3)"); !errors.Is(err, store.ErrDamaged) {
+	if err := exec(db, "INSERT INTO t (id) VALUES (3)"); !errors.Is(err, store.ErrUnavailable) {
 		t.Errorf("writing to a file that is gone: %v", err)
 	}
 	must(t, os.Rename(path+".moved", path))

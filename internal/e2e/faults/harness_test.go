@@ -149,7 +149,7 @@ type totals struct{ ran, answered, unknown, unknownThatRan, unrecordedReads int 
 //   - no change ran without a receipt, and nothing ran under a receipt that says blocked;
 //   - nothing ran twice, and nothing has two receipts that say it may have;
 //   - every answered call has the very receipt that it was told of;
-//   - no receipt says success for a call that did not run.
+//   - no receipt says success for a call that did not run, or plain failure for a change that did.
 func (h *harness) audit() (sum totals) {
 	h.T.Helper()
 	mayHaveRun := map[string][]*receipt.Receipt{}
@@ -197,7 +197,7 @@ func judge(c *call, ran int, receipts []*receipt.Receipt) (problem string) {
 		return "was answered, and has another receipt"
 	case succeeded && ran == 0:
 		return "never ran, and its receipt says success"
-	case !succeeded && ran == 1 && r.Execution.ErrorCode != receipt.OutcomeUnknown:
+	case !succeeded && ran == 1 && c.tool != "look" && r.Execution.ErrorCode != receipt.OutcomeUnknown:
 		return "ran, and its receipt says " + r.Execution.ErrorCode
 	}
 	return ""
