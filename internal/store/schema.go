@@ -82,7 +82,12 @@ func applySteps(tx *Tx, steps []step) error {
 		if err != nil {
 			return err
 		}
-		if err := tx.fail(tx.session.script(string(text))); err != nil {
+		script := string(text)
+		if _, isSQLite := tx.engine.(*sqliteFile); isSQLite {
+			// Only under this name does SQLite store rows by their key, with no second index.
+			script = strings.ReplaceAll(script, "BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY")
+		}
+		if err := tx.fail(tx.session.script(script)); err != nil {
 			return fmt.Errorf("applying %s: %w", step.file, err)
 		}
 		if _, err := tx.Exec("INSERT INTO store_schema VALUES ($1)", step.name); err != nil {
