@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -18,7 +19,10 @@ import (
 
 func init() { register(groupSetUp, applyCommand) }
 
-const defaultConfig = "postern.yaml"
+const (
+defaultConfig = "postern.yaml"
+fullFlag = "full"
+)
 
 func applyCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -31,6 +35,7 @@ func applyCommand() *cobra.Command {
 	}
 	p := proofFlags(cmd)
 	forget := cmd.Flags().Bool("forget-always", false, "drop the values that `approve --always` added to known")
+	cmd.Flags().Bool(fullFlag, false, "show each new tool's whole definition, as the model gets it")
 	cmd.RunE = withClient(func(_ *cobra.Command, c *control.Client, args []string) error {
 		source, err := readSource(append(args, defaultConfig)[0])
 		if err != nil {
@@ -125,6 +130,11 @@ func printChanges(w io.Writer, title string, changes []operator.Change) {
 
 func printProposal(cmd *cobra.Command, proposal operator.Proposal) {
 	out := cmd.OutOrStdout()
+	if full, _ := cmd.Flags().GetBool(fullFlag); !full {
+		for i, change := range proposal.Changes {
+			proposal.Changes[i].New = cmp.Or(change.Brief, change.New)
+		}
+	}
 	printChanges(out, "Changes to programs and tools:", proposal.Changes)
 	type shift struct{ tool, was, now string }
 	var order []shift

@@ -125,14 +125,14 @@ func (s *stage) refuse(request string) {
 
 func (s *stage) verify() {
 	s.say("\n7. A stranger verifies the receipts, offline.")
-	export := s.postern("receipts", "export")
+	export := s.signed("receipts", "export", "--arguments")
 	s.write("receipts.jsonl", export)
 	s.write("key", s.postern("receipts", "key"))
 	s.say("   $ postern verify receipts.jsonl --key key")
 	s.quote(s.postern("verify", "receipts.jsonl", "--key", "key"))
 
 	s.say("\n8. Someone edits a receipt so that a denied call looks allowed, and is caught.")
-	edited := strings.Replace(export, `"decision":"deny"`, `"decision":"allow"`, 1)
+	edited := strings.Replace(export, `"policy":{"decision":"deny"`, `"policy":{"decision":"allow"`, 1)
 	if edited == export {
 		s.fail(errors.New("the export holds no denial to edit"))
 	}

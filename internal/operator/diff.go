@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -26,6 +27,8 @@ type Change struct {
 	Key string `json:"key"`
 	Old string `json:"old,omitempty"`
 	New string `json:"new,omitempty"`
+	// Brief is a newly offered tool's description and the names of its arguments.
+	Brief string `json:"brief,omitempty"`
 }
 
 func sameJSON(a, b any) bool {
@@ -93,7 +96,17 @@ func flatten(f *config.File) (map[string]string, error) {
 
 // pinChanges compares what two policies would run, and show to the model.
 func pinChanges(old, now *policy.Policy) []Change {
-	return compare(pinLines(old), pinLines(now))
+	changes := compare(pinLines(old), pinLines(now))
+	for i, change := range changes {
+		if definition := wire.Value(change.New); change.Old == "" && definition.IsValid() && wire.Get(definition, "inputSchema") != nil {
+			var names []string
+			for name := range wire.Members(wire.Get(definition, "inputSchema", "properties")) {
+				names = append(names, name)
+			}
+			changes[i].Brief = "(" + strings.Join(names, ", ") + ") " + wire.GetString(definition, "description")
+		}
+	}
+	return changes
 }
 
 func pinLines(p *policy.Policy) map[string]string {
