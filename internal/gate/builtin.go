@@ -21,7 +21,7 @@ func (c *call) remember(ctx context.Context) (wire.Reply, error) {
 	before := c.input.Session
 	scope := memory.Scope{
 		Workspace: c.Caller.Workspace, Agent: c.Caller.Agent, Peer: c.session.User(), Session: c.session.ID,
-		Tainted: before.Tainted, TierRead: before.TierRead,
+		Tainted: before.Tainted, TierRead: before.TierRead, Redactor: c.g.parts.Secrets.Redactor(),
 	}
 	restricted, restrictedOpen := c.g.parts.Grants.Unlocked(config.TierRestricted)
 	secret, secretOpen := c.g.parts.Grants.Unlocked(config.TierSecret)

@@ -57,9 +57,12 @@ func (d Dir) AgentToken(agent string) string { return d.Path("agents", agent+".t
 // Logs is the folder of the service's own logs.
 func (d Dir) Logs() string { return d.Path("logs") }
 
-// Initialised reports whether the folder holds an installation.
-func (d Dir) Initialised() bool {
-	_, err := os.Stat(d.Database())
+// Initialised reports whether the folder holds an installation, whole or not.
+func (d Dir) Initialised() bool { return d.Has(d.Database()) || d.Has(d.Path("anchored.json")) }
+
+// Has reports whether there is, or may be, a file at path.
+func (Dir) Has(path string) bool {
+	_, err := os.Stat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }
 

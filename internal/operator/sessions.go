@@ -129,7 +129,6 @@ func (d *Desk) Erase(ctx context.Context, s Signed[Erasure]) (erased Erased, err
 	ctx = context.WithoutCancel(ctx)
 	for _, info := range targets {
 		err := d.forget(ctx, info, func(tx *store.Tx) error {
-			// A peer's sessions are all among the targets, and so are their memories.
 			n, err := memory.EraseSession(tx, info.ID)
 			erased.Memories += n
 			return err
@@ -138,6 +137,11 @@ func (d *Desk) Erase(ctx context.Context, s Signed[Erasure]) (erased Erased, err
 			return erased, err
 		}
 		erased.Sessions++
+	}
+	if s.Subject.Peer != "" {
+		if err := d.erasePeer(ctx, s.Subject, targets, &erased); err != nil {
+			return erased, err
+		}
 	}
 	return erased, d.DB.Scrub(ctx)
 }
@@ -150,11 +154,23 @@ func (d *Desk) erasable(ctx context.Context, e Erasure) ([]session.Info, error) 
 		info, err := d.Sessions.Info(ctx, e.Session)
 		return []session.Info{info}, err
 	}
-	found, err := d.Sessions.List(ctx, session.Filter{Workspace: e.Workspace, Peer: e.Peer})
-	if err == nil && len(found) == 0 {
-		err = errors.New("that peer has no session: `postern session list` shows them")
+	return d.Sessions.List(ctx, session.Filter{Workspace: e.Workspace, Peer: e.Peer})
+}
+
+// erasePeer removes what a peer has outside any session: imported memories and logins.
+func (d *Desk) erasePeer(ctx context.Context, e Erasure, sessions []session.Info, erased *Erased) error {
+	err := d.DB.Write(ctx, store.Synced, func(tx *store.Tx) error {
+		n, err := memory.ErasePeer(tx, e.Workspace, e.Peer)
+		erased.Memories += n
+		return err
+	})
+	for _, info := range sessions {
+		err = errors.Join(err, d.forgetLogins(ctx, info.Workspace, info.User()))
 	}
-	return found, err
+	if err == nil && *erased == (Erased{}) {
+		err = errors.New("nothing is stored for that peer: `postern session list` shows the peers")
+	}
+	return err
 }
 
 // forget destroys a session's content. A host's session ends; a plain agent's

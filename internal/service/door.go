@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/hook"
 	"github.com/postern/postern/internal/hostapi"
 	"github.com/postern/postern/internal/mcp"
 )
@@ -16,6 +17,7 @@ func (s *Service) agentDoor(mcpDoor http.Handler, listen config.Listen) http.Han
 	mux.Handle("/mcp", mcpDoor)
 	mux.Handle("/mcp/", mcpDoor)
 	mux.Handle(hostapi.Prefix, hostapi.New(s.Gate))
+	mux.Handle(hook.Path, hook.New(s.Gate, s.Authority, s.Home))
 	var public []string
 	if listen.PublicURL != "" {
 		public = append(public, listen.PublicURL)

@@ -99,6 +99,9 @@ func (s *Service) openStore(ctx context.Context, options Options) (err error) {
 	if options.Clock != nil {
 		s.Now = func() time.Time { return options.Clock().Wall }
 	}
+	if s.Home.Initialised() && !s.Home.Has(s.Home.Database()) {
+		return errors.New("postern.db is missing: put it back or run `postern restore`")
+	}
 	if s.Key, err = secret.LoadKey(s.Home, options.Create); err != nil {
 		return err
 	}
@@ -112,7 +115,7 @@ func (s *Service) openStore(ctx context.Context, options Options) (err error) {
 	s.logs = &logFile{dir: s.Home.Logs(), also: options.Stderr}
 	s.closers = append(s.closers, s.logs.Close)
 	s.Log = slog.New(redact.Handler(slog.NewJSONHandler(s.logs, nil), s.Secrets.Redactor))
-	s.Ledger, err = ledger.Open(ctx, s.DB, s.Key, ledger.Options{AnchorFile: s.Home.Path("anchored.json"), Log: s.Log, Now: s.Now})
+	s.Ledger, err = ledger.Open(ctx, s.DB, s.Key, ledger.Options{AnchorFile: s.Home.Path(operator.AnchorFile), Log: s.Log, Now: s.Now})
 	if err != nil {
 		return err
 	}
