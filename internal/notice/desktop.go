@@ -1,6 +1,7 @@
 package notice
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os/exec"
@@ -26,7 +27,7 @@ func desktopCommand(system string, notice Notice, others int) []string {
 	if others > 0 {
 		body += fmt.Sprintf(" And %d more.", others)
 	}
-	body += "\n" + notice.Link
+	body += "\n" + cmp.Or(notice.Link, notice.command())
 	if system == "darwin" {
 		return []string{"osascript", "-e", "on run argv", "-e", "display notification (item 2 of argv) with title (item 1 of argv)", "-e", "end run", title, body}
 	}

@@ -33,6 +33,9 @@ type Notice struct {
 
 const title = "Postern: a request is waiting"
 
+// command stands in for the link when there is no console.
+func (n Notice) command() string { return "postern approve " + n.Request }
+
 // sentence describes the request, passing each name through quote.
 func (n Notice) sentence(quote func(string) string) string {
 	name := func(s string) string {

@@ -86,7 +86,11 @@ func payload(format string, notice Notice) map[string]any {
 	}
 	// In a code span a name can neither mention anyone nor become a link.
 	code := func(name string) string { return "`" + markup.Replace(strings.ReplaceAll(name, "`", "'")) + "`" }
-	text := "*" + title + "*\n" + notice.sentence(code) + "\n<" + markup.Replace(notice.Link) + "|Review it>"
+	where := code(notice.command())
+	if notice.Link != "" {
+		where = "<" + markup.Replace(notice.Link) + "|Review it>"
+	}
+	text := "*" + title + "*\n" + notice.sentence(code) + "\n" + where
 	return map[string]any{"text": text, "unfurl_links": false, "unfurl_media": false}
 }
 

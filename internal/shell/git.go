@@ -22,6 +22,10 @@ func (c *classifier) git(cmd command) bool {
 			c.vars["GIT_CONFIG_PARAMETERS"] = computed
 		}
 		verb, args := global.operand(0), global.from(1)
+		// What these change inside the repository is git's own affair.
+		if in("add commit tag merge stash notes rm mv checkout switch reset restore init cherry-pick revert", verb) {
+			c.write(".")
+		}
 		if !c.gitRemote(verb, args) && !c.gitLoss(verb, args) {
 			c.gitLocal(verb, args, harmless)
 		}
@@ -30,7 +34,7 @@ func (c *classifier) git(cmd command) bool {
 }
 
 // gitRemote covers the commands that name another repository. Fetching from a
-// remote that is set up already carries nothing out.
+// remote that is set up already is no way out, and is left unclassified.
 func (c *classifier) gitRemote(verb string, args []string) bool {
 	o := parse(args, "o b j push-option branch depth origin jobs repo")
 	address := func(arg string) bool {
@@ -62,10 +66,11 @@ func (c *classifier) gitRemote(verb string, args []string) bool {
 		if !address(o.operand(0)) && verb == "clone" {
 			c.read(tree(o.operand(0)))
 		}
-		if verb == "clone" {
+		if c.unclassified("git"); verb == "clone" {
 			c.write(o.operand(1))
 		}
 	case "remote", "submodule":
+		c.unclassified("git")
 		// Naming a new address is as good as using it.
 		for _, arg := range o.from(1) {
 			address(arg)
