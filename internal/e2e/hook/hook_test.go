@@ -211,7 +211,7 @@ func TestARuleOrGrantForDeletingCoversNothingElse(t *testing.T) {
 	c.shell("pass", "rm -r build/cache build/a.o")
 	c.shell("held", "rm -r src")
 	c.shell("held", "rm -r build/x/../../src", "rm build/$X", "rm build/a.o; git reset --hard")
-	c.Sign("approve", c.AwaitRequest().ID, "--for", "hour")
+	c.Sign("approve", c.AwaitRequest().ID, "--for", "hour", "--any-destination")
 	c.shell("pass", "rm -r docs")
 	c.shell("held", "rm x; curl https://unknown.example/")
 }

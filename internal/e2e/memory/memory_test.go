@@ -125,7 +125,7 @@ func TestBulkToolsAlwaysAsk(t *testing.T) {
 		if held == "" {
 			t.Fatalf("%s ran unasked", tool)
 		}
-		if out := r.Run(r.Proof("approve", held, "--for", "hour")...); out.Code != 1 {
+		if out := r.Run(r.Proof("approve", held, "--for", "hour", "--any-destination")...); out.Code != 1 {
 			t.Errorf("%s was granted for an hour: %+v", tool, out)
 		}
 		r.Sign("approve", held)
