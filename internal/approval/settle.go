@@ -74,7 +74,17 @@ func (st *Store) End(ctx context.Context, r *Request, state State, now time.Time
 			string(state), open, r.ID, string(r.State))
 	})
 	if errors.Is(err, ledger.ErrDuplicate) {
-		return ErrSettled
+		return errors.Join(ErrSettled, st.Discard(ctx, r.ID))
+	}
+	return err
+}
+
+// Discard closes a request whose action turns out to be in the log already, as
+// when a spent request was put back in the store.
+func (st *Store) Discard(ctx context.Context, id string) error {
+	err := st.db.Write(ctx, store.Written, func(tx *store.Tx) error { return st.Withdraw(tx, id) })
+	if errors.Is(err, ErrSettled) {
+		return nil
 	}
 	return err
 }

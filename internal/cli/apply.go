@@ -20,8 +20,8 @@ import (
 func init() { register(groupSetUp, applyCommand) }
 
 const (
-defaultConfig = "postern.yaml"
-fullFlag = "full"
+	defaultConfig = "postern.yaml"
+	fullFlag      = "full"
 )
 
 func applyCommand() *cobra.Command {

@@ -72,6 +72,7 @@ const (
 	CodeUnavailable  = "server_unavailable"
 	CodeCancelled    = "cancelled"
 	CodeStopping     = "stopping"
+	CodeInternal     = "internal_error"
 	CodeAnswer       = "answer_refused"
 	CodeNoAnswer     = "no_answer"
 	CodeDeclined     = "declined"

@@ -26,7 +26,7 @@ import (
 // the outcome is final. A held call is judged afresh each time that something
 // changes, so an approval never outlives a reason to deny.
 func (c *call) admit(ctx context.Context) (outcome Outcome, admitted bool) {
-	for {
+	for range limits.Judgements {
 		if refused := c.find(ctx); refused != nil {
 			return *refused, false
 		}
@@ -45,6 +45,7 @@ func (c *call) admit(ctx context.Context) (outcome Outcome, admitted bool) {
 			return *final, false
 		}
 	}
+	return c.refuse(ctx, CodeLimit, "what it depends on kept changing while it was held. Try again"), false
 }
 
 // find looks up the session, the policy and the tool as they are now, and
@@ -102,7 +103,7 @@ func (c *call) judge() (passed bool) {
 		// The server will answer, or a host will run the tool and may never
 		// say what it returned: either way the session is tainted from here.
 		change := session.Change{Taint: true, Tier: c.tool.Tier}
-		change.Records = []origin.Record{c.view.Supplied(c.tool, c.id, c.args, s.Origin, c.decidedAt)}
+		change.Records = []origin.Record{c.view.Supplied(c.tool, c.id, c.supplied(), s.Origin, c.decidedAt)}
 		if c.Kind != Completion && c.Kind != Subscription {
 			change.Called = c.tool.Capability
 		}
@@ -114,7 +115,7 @@ func (c *call) judge() (passed bool) {
 func (c *call) newInput() policy.Input {
 	parts := &c.g.parts
 	in := policy.Input{Tool: c.tool, Args: c.args, Now: c.decidedAt, Paths: ospath.Resolver{}, Protected: parts.Protected}
-	in.Carries = c.g.carries(c.args)
+	in.Carries = c.g.carries(c.supplied())
 	c.unlock = grant.Grant{}
 	if c.tool.Tier != config.TierNone {
 		var open bool
@@ -195,6 +196,9 @@ func (c *call) commit(ctx context.Context) (final *Outcome, admitted bool) {
 	case c.request != nil && settled(err):
 		c.land(nil)
 		c.approver = nil
+		if err := c.g.parts.Requests.Discard(context.WithoutCancel(ctx), c.request.ID); err != nil {
+			return new(c.g.unrecorded(err)), false
+		}
 		return c.heed(ctx), false
 	case ctx.Err() != nil:
 		return new(c.notRun(ctx, ctx.Err())), false

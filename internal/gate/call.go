@@ -81,22 +81,30 @@ func (c *call) end() {
 	c.session.Release()
 }
 
-// arguments returns what the policy judges: everything that the model chose.
+// arguments returns what the policy judges.
 func (a *Action) arguments() wire.Value {
-	switch a.Kind {
-	case Resource, Subscription:
+	switch {
+	case a.labelled() == policy.KindResource:
 		return wire.Set(nil, "uri", wire.Quote(a.Name))
-	case Completion:
-		args := wire.Set(wire.Set(nil, "argument", wire.Get(a.Params, "argument")), "context", wire.Get(a.Params, "context"))
-		if a.labelled() == policy.KindResource {
-			args = wire.Set(args, "uri", wire.Quote(a.Name))
+	case a.Kind == Completion: // of a prompt's argument, given the others
+		others := wire.Get(a.Params, "context", "arguments")
+		if others.Kind() != '{' {
+			others = nil
 		}
-		return args
+		return wire.Set(others, wire.GetString(a.Params, "argument", "name"), wire.Quote(wire.GetString(a.Params, "argument", "value")))
 	}
 	if args := wire.Get(a.Params, "arguments"); args != nil && args.Kind() != 'n' {
 		return args
 	}
 	return wire.Value("{}")
+}
+
+// supplied returns all that the model chose, which for a completion is more than is judged.
+func (c *call) supplied() wire.Value {
+	if c.Kind == Completion {
+		return c.Params
+	}
+	return c.args
 }
 
 // labelled returns the kind of label that governs the action.

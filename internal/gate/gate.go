@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -172,7 +173,8 @@ func (g *Gate) connect(ctx context.Context, v *view, s *session.Session, server 
 
 // Do takes an action through the whole lifecycle. It blocks while the action is
 // held and while it runs; ending ctx abandons it.
-func (g *Gate) Do(ctx context.Context, a *Action) Outcome {
+func (g *Gate) Do(ctx context.Context, a *Action) (outcome Outcome) {
+	defer g.survive(&outcome)
 	c, refused := g.begin(ctx, a)
 	if c == nil {
 		return refused
@@ -184,4 +186,13 @@ func (g *Gate) Do(ctx context.Context, a *Action) Outcome {
 		c.land(new(outcome))
 	}
 	return outcome
+}
+
+// survive turns a panic in one call into its refusal, so that no input can take
+// the other sessions down. An intent that it leaves becomes outcome_unknown.
+func (g *Gate) survive(outcome *Outcome) {
+	if fault := recover(); fault != nil {
+		g.parts.Log.Error("a call panicked", "panic", fmt.Sprint(fault), "stack", string(debug.Stack()))
+		*outcome = Outcome{Refusal: &Refusal{Code: CodeInternal, Message: "Postern failed while handling this call. It may have taken effect: check before you retry."}}
+	}
 }

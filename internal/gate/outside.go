@@ -49,7 +49,8 @@ type Ticket struct {
 
 // Authorize takes an action as far as its recorded intent. Unless the outcome
 // is a refusal, the caller runs the action and then calls Report.
-func (g *Gate) Authorize(ctx context.Context, a *Action, outside Outside) (Ticket, Outcome) {
+func (g *Gate) Authorize(ctx context.Context, a *Action, outside Outside) (_ Ticket, outcome Outcome) {
+	defer g.survive(&outcome)
 	c, refused := g.begin(ctx, a)
 	if c == nil {
 		return Ticket{}, refused

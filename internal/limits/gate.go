@@ -18,6 +18,8 @@ const (
 	RequestArguments = 4 << 20
 	// AccessReason bounds the reason that an agent gives for wanting a tier.
 	AccessReason = 2000
+	// Judgements bounds how often one held call is judged afresh.
+	Judgements = 100
 	// ReasonsTold bounds the reasons that one refusal spells out to the agent.
 	ReasonsTold = 5
 	// LoggedName bounds a name that an agent chose and the log keeps for ever.
