@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/internal/control"
 	"github.com/postern/postern/internal/launch"
 	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/operator"
 )
 
 func init() { register(groupRun, runCommand) }
@@ -26,7 +27,7 @@ func runCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 	}
 	cmd.Flags().SetInterspersed(false)
-	agent := cmd.Flags().String("agent", "local", "the agent whose credential and workspace to use")
+	agent := cmd.Flags().String("agent", operator.LocalAgent, "use the credential and workspace of the agent called `NAME`")
 	names := cmd.Flags().StringArray("env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a := &launch.Agent{Name: *agent, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}

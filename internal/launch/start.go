@@ -80,7 +80,7 @@ func inherited(match func(name string) bool) []string {
 }
 
 func (l *Launcher) environment(in *instance, home string) ([]string, error) {
-	env, path := []string{"HOME=" + home, "LANG=C.UTF-8"}, systemPath
+	env, path := []string{"LANG=C.UTF-8"}, systemPath
 	if in.cfg.Sandbox.Off {
 		// What MCP clients pass to the servers that they start.
 		env = inherited(func(name string) bool {
@@ -118,7 +118,7 @@ func (l *Launcher) spec(in *instance) (*sandbox.Spec, error) {
 		return nil, err
 	}
 	spec := &sandbox.Spec{
-		Path: p.Exec, Args: []string{p.Exec}, Dir: cmp.Or(p.Dir, home), Scratch: l.sessionFolder(in.Session),
+		Path: p.Exec, Args: []string{p.Exec}, Dir: cmp.Or(p.Dir, home), Home: home, Scratch: l.sessionFolder(in.Session),
 		View: sandbox.View{
 			Read: slices.Concat(p.Runtime, p.Read), Write: p.Write, List: p.List,
 			State: string(l.options.Home), OwnWrite: []string{home},

@@ -20,6 +20,8 @@ const (
 	device   = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC
 )
 
+const homeName = "/postern-home"
+
 // isolate gives the program its own users, processes, mounts and network.
 func (l *launch) isolate(spec *Spec, layout *layout, abi int, rights map[string]uint64) {
 	l.role = helper.RoleInit
@@ -41,6 +43,11 @@ func (l *launch) isolate(spec *Spec, layout *layout, abi int, rights map[string]
 		l.connect(spec, layout, rights)
 	}
 	l.guard(layout)
+	// Under its own name the home would look like Postern's state to the gate.
+	if _, taken := layout.holder(homeName, false); spec.Home != "" && !taken {
+		l.add(helper.Bind, homeName, follow(spec.Home).real, plain)
+		l.env = append(l.env, "HOME="+homeName)
+	}
 	if abi < abiSockets {
 		l.hideSockets(layout)
 	}

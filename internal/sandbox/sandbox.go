@@ -50,6 +50,8 @@ type Spec struct {
 	View
 	Network
 
+	// Home, one of OwnWrite, becomes a confined program's HOME.
+	Home string
 	// Scratch is a private folder in which a temporary folder can be made, for
 	// the modes that cannot give the program a /tmp of its own.
 	Scratch string
@@ -127,6 +129,9 @@ func start(ctx context.Context, mode Mode, spec *Spec, tries helper.Plan) (*Proc
 	l := &launch{attr: &syscall.SysProcAttr{Setsid: true}, role: helper.RoleReaper}
 	if mode != Off {
 		l.add(helper.Limit, "", "0", unix.RLIMIT_CORE)
+		if spec.Home != "" {
+			l.env = append(l.env, "HOME="+spec.Home)
+		}
 		if err := p.confine(l, mode, spec); err != nil {
 			p.release()
 			return nil, err

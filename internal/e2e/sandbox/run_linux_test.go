@@ -18,7 +18,7 @@ func TestRun(t *testing.T) {
 	self := sandboxtest.Share(t, sandboxtest.Self(t))
 	r.Env = append(r.Env, "SERVER_TOKEN=withheld", "MODEL_KEY=passed")
 	r.Serve()
-	r.Apply(fmt.Sprintf("version: 1\nrun: {read: [%q], network: [%q]}\nservers:\n  s: %s\n", self, listed, rogue(t, "{}")))
+	r.Apply(fmt.Sprintf("version: 1\nrun: {read: [%q], network: [%q]}\nservers:\n  s: %s\n  claude: {builtin: claude-code}\n", self, listed, rogue(t, "{}")))
 	shell := func(script string) rig.Output { return r.Run("run", "--env", "MODEL_KEY", "--", "sh", "-c", script) }
 
 	out := shell(`mkdir -p .git/hooks && echo made > file && echo kept > ~/note; echo "$MODEL_KEY$SERVER_TOKEN"; exit 7`)
@@ -58,6 +58,17 @@ func TestRun(t *testing.T) {
 `
 	if out := r.Feed(conversation, "run", "--", "sh", "-c", "postern mcp s"); !strings.Contains(out.Stdout, "TMPDIR=") || len(r.Actions()) != 1 {
 		t.Errorf("a call through the agent's door: %+v", out)
+	}
+
+	hook := func(file string) rig.Output {
+		return shell(`printf '{"session_id":"s","cwd":"%s","hook_event_name":"PreToolUse","tool_name":"Read","tool_use_id":"%s","tool_input":{"file_path":"%s"}}' "$PWD" ` +
+			file + " " + file + " | postern hook claude-code")
+	}
+	if out := hook("$HOME/note"); out != (rig.Output{}) {
+		t.Errorf("the hook objects to the agent's own home: %+v", out)
+	}
+	if out := hook(r.Home + "/postern.db"); !strings.Contains(out.Stdout, `"deny"`) {
+		t.Errorf("the hook did not refuse the state: %+v", out)
 	}
 
 	r.Dir = filepath.Dir(r.Home)
