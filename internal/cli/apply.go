@@ -151,6 +151,9 @@ func printProposal(cmd *cobra.Command, proposal operator.Proposal) {
 	for _, s := range order {
 		say(out, "  %s: %s, from %s to %s", s.tool, count(calls[s], "call"), s.was, s.now)
 	}
+	if !proposal.Unchanged {
+		printShift(out, proposal.Exposure)
+	}
 	for _, warning := range proposal.Warnings {
 		say(cmd.ErrOrStderr(), "warning: %s", warning)
 	}

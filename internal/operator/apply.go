@@ -106,6 +106,7 @@ type Proposal struct {
 	Offered   int             `json:"offered"`   // tools
 	Warnings  []string        `json:"warnings"`
 	Decisions []Redecided     `json:"decisions"` // recent calls that it would decide otherwise
+	Exposure  Shift           `json:"exposure"`
 }
 
 // Propose pins each server's program and tools. That runs the servers, so it
@@ -129,7 +130,7 @@ func (d *Desk) Propose(ctx context.Context, s Source, proof *receipt.Proof) (Pro
 	if err != nil {
 		return Proposal{}, err
 	}
-	p := Proposal{Changes: pinChanges(old, compiled), Warnings: warnings}
+	p := Proposal{Changes: pinChanges(old, compiled), Warnings: warnings, Exposure: shift(old, compiled)}
 	for _, name := range slices.Sorted(maps.Keys(f.Servers)) {
 		p.Offered += len(compiled.Tools(name))
 		for _, tool := range compiled.Tools(name) {
