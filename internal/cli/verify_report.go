@@ -3,6 +3,8 @@ package cli
 import (
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,6 +46,9 @@ func printVerification(w io.Writer, r *receipt.Report, asJSON bool) error {
 			times = fmt.Sprintf(", %d times", skip.Count)
 		}
 		say(w, "  - %s (%s%s)", skip.Message, skip.Code, times)
+	}
+	if !r.OK() { // the end of the output is what a person sees first
+		say(w, "Verification failed: %v", slices.Sorted(maps.Keys(r.Failed)))
 	}
 	return nil
 }

@@ -40,6 +40,7 @@ servers:
     resources: {"kb://*": {effect: read}}
     prompts: {greet: {effect: read}}
   memory: {builtin: memory}
+  claude: {builtin: claude-code}
   app:
     host: app
     tools: {charge: {effect: write, description: Charge a card., schema: {type: object}}}
@@ -78,6 +79,7 @@ func TestEveryKindOfReceiptFitsTheSchema(t *testing.T) {
 	r.Apply(config)
 	callEveryWay(t, agent)
 	runInHost(t, r)
+	runByHook(t, r)
 	answerEveryWay(t, agent, config)
 
 	var kinds []string
@@ -128,7 +130,7 @@ var wantKinds = []string{
 	"require-approval success approved", "require-approval success granted", "escalate success approved",
 	"escalate blocked approval_refused", "escalate blocked approval_expired",
 	"resource allow success", "prompt allow success", "prompt-completion allow success",
-	"allow success host:app", "allow failure tool_error host:app",
+	"allow success host:app", "allow failure tool_error host:app", "allow success hook",
 }
 
 func callEveryWay(t *testing.T, agent *rig.Client) {
@@ -164,6 +166,16 @@ func runInHost(t *testing.T, r *rig.Rig) {
 		must(t, err)
 		_, err = session.Report(t.Context(), action.ID, "done", failed)
 		must(t, err)
+	}
+}
+
+func runByHook(t *testing.T, r *rig.Rig) {
+	file := wire.Quote(r.Write("notes.txt", "a"))
+	for _, event := range []string{`"PreToolUse"`, `"PostToolUse","tool_response":"a"`} {
+		input := fmt.Sprintf(`{"session_id":"c1","cwd":%s,"tool_name":"Read","tool_input":{"file_path":%s},"tool_use_id":"u1","hook_event_name":%s}`, wire.Quote(r.Dir), file, event)
+		if out := r.Feed(input, "hook", "claude-code"); out.Code != 0 {
+			t.Fatalf("%+v", out)
+		}
 	}
 }
 
