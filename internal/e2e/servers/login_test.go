@@ -15,6 +15,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/postern/postern/client"
 	"github.com/postern/postern/internal/testenv/fakeoauth"
 	"github.com/postern/postern/internal/testenv/rig"
 )
@@ -157,4 +158,32 @@ func TestLoginIsRefused(t *testing.T) {
 	expect(t, "settings that are not applied", printed, "+ servers.tracker.url: ")
 	expect(t, "a return from another issuer", fmt.Sprint(printed, err), "did not come from", "exit status 1")
 	expect(t, "logout", r.Run("logout", "tracker").Stderr, "no such login")
+}
+
+func TestEachPeerActsAsThemselves(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	remote, config := protected(t)
+	config += "    isolation: shared\n"
+	r.Serve()
+	r.Write("postern.yaml", config)
+	mustLogin(r)
+	r.Apply(config)
+	host := &client.Client{URL: r.URL, Token: strings.TrimSpace(r.Sign("host", "add", "desk"))}
+	whoami := func(peer string) string {
+		session, err := host.Open(t.Context(), client.Opening{Peer: peer})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return (&rig.Client{Rig: r, Token: session.Token}).Call("tracker", "whoami", `{}`).Text()
+	}
+	const needsLogin = "postern login tracker --user HOST/PEER"
+	expect(t, "a peer without a login", whoami("staff-17"), needsLogin)
+	remote.With(func(s *fakeoauth.State) { s.Person = "staff" })
+	mustLogin(r, "--workspace", "default", "--user", "desk/staff-17")
+	expect(t, "that peer", whoami("staff-17"), "staff holds ")
+	expect(t, "another peer", whoami("staff-18"), needsLogin)
+	r.Sign("erase", "--peer", "staff-17")
+	expect(t, "an erased peer", whoami("staff-17"), needsLogin)
+	expect(t, "a plain agent", r.Agent("bot").Call("tracker", "whoami", `{}`).Text(), "operator holds ")
 }
