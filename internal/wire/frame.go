@@ -171,10 +171,10 @@ type outline struct {
 }
 
 func (o *outline) write(data []byte) {
-	for i := 0; i < len(data); i++ {
+	for i := 0; i < len(data) && len(o.text) < limits.OutlineBytes; i++ {
 		if o.quoted && !o.escaped && o.run > limits.MessageIDBytes {
 			// Nothing more of this string is kept, so leap over its plain stretches.
-			if next := data[i:min(i+64, len(data))]; bytes.IndexByte(next, '"') < 0 && bytes.IndexByte(next, '\\') < 0 {
+			if next := data[i:min(i+256, len(data))]; bytes.IndexByte(next, '"') < 0 && bytes.IndexByte(next, '\\') < 0 {
 				i += len(next) - 1
 				continue
 			}
@@ -199,7 +199,7 @@ func (o *outline) write(data []byte) {
 		case isSpace(c):
 			keep = false
 		}
-		if keep && len(o.text) < limits.OutlineBytes {
+		if keep {
 			o.text = append(o.text, c)
 		}
 	}
