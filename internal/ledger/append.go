@@ -91,7 +91,9 @@ func (l *Ledger) add(tx *store.Tx, e *receipt.Entry) error {
 	}
 	switch {
 	case e.Receipt != nil:
-		_, err = tx.Exec(deleteIntent, e.Receipt.ID)
+		if _, err = tx.Exec(deleteIntent, e.Receipt.ID); err == nil {
+			err = l.listSession(tx, column(e.Action.Session), place(l.number, e.Seq))
+		}
 	case e.Kind.IsControl():
 		l.tip.chain = l.tip.chain.Extend(line)
 		_, err = tx.Exec("UPDATE ledger_chain SET chain = $1", l.sealChain(l.tip.chain))

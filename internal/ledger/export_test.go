@@ -121,3 +121,29 @@ func TestSearch(t *testing.T) {
 		}
 	})
 }
+
+func TestASessionIsFoundAllOverALongLog(t *testing.T) {
+	each(t, func(t *testing.T, f *fixture) {
+		var want []int64
+		for _, gap := range []int{0, 251, 0, 300, 0} {
+			f.fill(gap)
+			if f.Append(ctx, action("rare", "desk.read"), store.Written, func(*store.Tx) error { return errors.New("undone") }) == nil {
+				t.Fatal("a failed append succeeded")
+			}
+			want = slices.Insert(want, 0, f.add(action("rare", "desk.read")).Seq)
+		}
+		var got []int64
+		for filter := (ledger.Filter{Session: "rare", Limit: 3}); len(got) < len(want); {
+			page, err := f.Search(ctx, filter)
+			if err != nil || len(page) == 0 {
+				t.Fatalf("after %v: %v", got, err)
+			}
+			for _, e := range page {
+				got, filter.Before = append(got, e.Seq), ledger.Cursor(e)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	})
+}

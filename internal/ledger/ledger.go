@@ -85,9 +85,10 @@ type Ledger struct {
 	number int64  // of the log that it appends to
 	name   string
 
-	// Only functions given to db.Write, and their hooks, touch tip, and the
+	// Only functions given to db.Write, and their hooks, touch these, and the
 	// store runs those one at a time.
-	tip tip
+	tip      tip
+	sessions blockSessions
 
 	recovered atomic.Bool // the last process's intents have been seen to
 	health    health

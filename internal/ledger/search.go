@@ -115,15 +115,26 @@ func (r *reader) search(f Filter) ([]*receipt.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	query, args := f.query(place(r.number, from), place(r.number, to))
-	rows, err := scanLines(r.db.Query(r.ctx, query, args...))
+	parts, err := r.stretches(f.Session, place(r.number, from), place(r.number, to))
 	if err != nil {
 		return nil, err
 	}
-	entries := make([]*receipt.Entry, len(rows))
-	for i, row := range rows {
-		if entries[i], err = r.parse(row); err != nil {
+	var entries []*receipt.Entry
+	for _, part := range parts {
+		query, args := f.query(part[0], part[1])
+		rows, err := scanLines(r.db.Query(r.ctx, query, args...))
+		if err != nil {
 			return nil, err
+		}
+		for _, row := range rows {
+			e, err := r.parse(row)
+			if err != nil {
+				return nil, err
+			}
+			entries = append(entries, e)
+		}
+		if f.Limit -= len(rows); f.Limit == 0 {
+			break
 		}
 	}
 	return entries, nil
