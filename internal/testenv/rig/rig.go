@@ -34,6 +34,7 @@ var built sync.Map // package to func() (string, error)
 
 // Build returns the binary of a main package, named by its import path or by
 // its folder in the module. Test processes share it, and any user can run it.
+// With POSTERN_TEST_RACE set, it has the race detector.
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	once, _ := built.LoadOrStore(pkg, sync.OnceValues(func() (string, error) { return build(pkg) }))
@@ -45,7 +46,7 @@ func Build(t testing.TB, pkg string) string {
 }
 
 func build(pkg string) (string, error) {
-	checkout := sha256.Sum256([]byte(testenv.Root() + os.Getenv("GOFLAGS")))
+	checkout := sha256.Sum256([]byte(testenv.Root() + os.Getenv("POSTERN_TEST_RACE")))
 	dir := filepath.Join(os.TempDir(), fmt.Sprintf("postern-test-bin-%d-%.6x", os.Getuid(), checkout))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
@@ -59,8 +60,12 @@ func build(pkg string) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, filepath.Base(pkg))
-	cmd := exec.Command("go", "build", "-o", path, pkg)
-	cmd.Dir = testenv.Root()
+	// As a release is built, so that the two share Go's build cache.
+	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, pkg)
+	cmd.Dir, cmd.Env = testenv.Root(), append(os.Environ(), "CGO_ENABLED=0")
+	if os.Getenv("POSTERN_TEST_RACE") != "" {
+		cmd.Args, cmd.Env = []string{"go", "build", "-race", "-o", path, pkg}, nil
+	}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build %s: %w\n%s", pkg, err, out)
 	}
