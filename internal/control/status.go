@@ -13,6 +13,9 @@ type Status struct {
 	ConsoleURL string         `json:"console_url"`
 	Servers    []ServerStatus `json:"servers"`
 
+	// Listeners are the URLs really bound, by their key under `listen`.
+	Listeners map[string]string `json:"listeners"`
+
 	Version  string        `json:"version"`
 	Sandbox  launch.Report `json:"sandbox"`
 	Pending  int           `json:"pending"`  // requests that wait for a person

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -31,6 +32,19 @@ func (l listener) url(public string) string {
 // listen opens the listener with the given key under `listen`. With no address
 // configured it uses the one that init fixed.
 func (s *Service) listen(ctx context.Context, key, address string, certificate config.TLS) (listener, error) {
+	l, err := s.bind(ctx, key, address, certificate)
+	if err != nil {
+		return l, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	bound := map[string]string{key: l.url("")}
+	maps.Copy(bound, s.doors.bound)
+	s.doors.bound = bound
+	return l, nil
+}
+
+func (s *Service) bind(ctx context.Context, key, address string, certificate config.TLS) (listener, error) {
 	var err error
 	if address == "" {
 		address, err = FixedAddress(ctx, s.Home, key)

@@ -20,6 +20,7 @@ import (
 type doors struct {
 	listen               config.Listen // as it was then
 	agentURL, consoleURL string
+	bound                map[string]string // URLs by key under listen; replaced, never changed
 	problems             []string
 }
 
@@ -83,6 +84,7 @@ func (s *Service) open(ctx context.Context, web *servers, mcpDoor http.Handler) 
 		s.Log.Error(problem)
 	}
 	s.mu.Lock()
+	opened.bound = s.doors.bound
 	s.doors = opened
 	s.mu.Unlock()
 	if err := web.serveSocket(s.Home.AgentSocket(), agentDoor); err != nil {

@@ -20,7 +20,7 @@ func (s *Service) Status(ctx context.Context) control.Status {
 	opened := s.openDoors()
 	status := control.Status{
 		PID: os.Getpid(), AgentURL: opened.agentURL, ConsoleURL: opened.consoleURL, Version: Version(),
-		Sandbox: s.Launcher.Probe(ctx), Problems: slices.Clone(opened.problems),
+		Sandbox: s.Launcher.Probe(ctx), Problems: slices.Clone(opened.problems), Listeners: opened.bound,
 	}
 	problem := func(format string, args ...any) {
 		status.Problems = append(status.Problems, s.Secrets.Redactor().String(fmt.Sprintf(format, args...)))
