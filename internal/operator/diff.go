@@ -17,6 +17,7 @@ import (
 	"github.com/postern/postern/internal/ledger"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/policy"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/wire"
 	"github.com/postern/postern/receipt"
 )
@@ -62,10 +63,23 @@ func (d *Desk) configChanges(old, now *config.File) ([]Change, error) {
 	after, err := flatten(now)
 	changes, redactor := compare(before, after), d.Secrets.Redactor()
 	for i, change := range changes {
-		// Anyone on the control socket may preview, so it must not give away what is in force.
-		changes[i].Old = redactor.String(change.Old)
+		// Anyone on the control socket may preview, so it must not give away what
+		// is in force; and the output of an automated apply ends up in logs.
+		changes[i].Old, changes[i].New = redactor.String(change.Old), redactor.String(change.New)
+		if name := change.Key[strings.LastIndexByte(change.Key, '.')+1:]; redact.CredentialName(name) &&
+			(strings.HasSuffix(change.Key, ".env."+name) || strings.HasSuffix(change.Key, ".headers."+name)) {
+			changes[i].Old, changes[i].New = conceal(change.Old), conceal(change.New)
+		}
 	}
 	return changes, err
+}
+
+// conceal hides a credential that is written out in a config file.
+func conceal(value string) string {
+	if value == "" || strings.Contains(value, "${secret:") {
+		return value
+	}
+	return "(a credential written in the file; `postern secret set` keeps it out)"
 }
 
 // flatten returns a file as one line for each setting, label and rule.

@@ -164,11 +164,18 @@ func (d *Desk) erasePeer(ctx context.Context, e Erasure, sessions []session.Info
 		erased.Memories += n
 		return err
 	})
+	hosts, listErr := credential.List(ctx, d.DB, credential.Host)
+	for _, host := range hosts { // a peer may have a login and no session
+		if e.Workspace == "" || e.Workspace == host.Workspace {
+			sessions = append(sessions, session.Info{Workspace: host.Workspace, Host: host.Name, Peer: e.Peer})
+		}
+	}
 	for _, info := range sessions {
 		err = errors.Join(err, d.forgetLogins(ctx, info.Workspace, info.User()))
 	}
+	err = errors.Join(err, listErr)
 	if err == nil && *erased == (Erased{}) {
-		err = errors.New("nothing is stored for that peer: `postern session list` shows the peers")
+		err = errors.New("that peer has no session and no memory: `postern session list` shows the peers")
 	}
 	return err
 }

@@ -129,7 +129,7 @@ var wantKinds = []string{
 	"deny blocked no_policy", "deny blocked withheld", "deny blocked rule", "deny blocked budget_exceeded",
 	"require-approval success approved", "require-approval success granted", "escalate success approved",
 	"escalate blocked approval_refused", "escalate blocked approval_expired",
-	"resource allow success", "prompt allow success", "prompt-completion allow success",
+	"resource allow success", "prompt allow success", "prompt-completion allow success", "resource-completion allow success",
 	"allow success host:app", "allow failure tool_error host:app", "allow success hook",
 }
 
