@@ -283,7 +283,7 @@ func explain(reasons []policy.Reason) string {
 
 // unrecorded refuses a call because the store failed. There can be no receipt.
 func (g *Gate) unrecorded(err error) Outcome {
-	g.parts.Log.Error("refused a call that could not be recorded", "error", err)
+	g.outage.Do(func() { g.parts.Log.Error("refusing calls that cannot be recorded", "error", err) })
 	return Outcome{Refusal: &Refusal{
 		Code:    CodeUnrecorded,
 		Message: "Postern did not run this call, because it cannot write its ledger. An operator can see why with `postern status`.",

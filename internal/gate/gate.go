@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/postern/postern/internal/approval"
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/config"
@@ -53,10 +55,13 @@ type Gate struct {
 	parts Parts
 	pool  *upstream.Pool
 
+	observer Observer
+
 	views    sync.Map // workspace to *view
 	changed  sync.Map // of Change
 	calls    atomic.Int64
 	draining atomic.Bool
+	outage   rate.Sometimes // of log lines, which would fill a disk that is nearly full
 	flights  flights
 	watchers watchers
 }
@@ -64,7 +69,7 @@ type Gate struct {
 // New returns a gate that follows the policies in p.Authority. Make it before
 // the authority's first Refresh.
 func New(p Parts) *Gate {
-	g := &Gate{parts: p}
+	g := &Gate{parts: p, outage: rate.Sometimes{Interval: time.Second}}
 	g.pool = upstream.NewPool(upstream.Options{Log: p.Log, Notify: g.relay})
 	p.Authority.OnVersion(g.adopt)
 	return g
@@ -174,13 +179,16 @@ func (g *Gate) connect(ctx context.Context, v *view, s *session.Session, server 
 // Do takes an action through the whole lifecycle. It blocks while the action is
 // held and while it runs; ending ctx abandons it.
 func (g *Gate) Do(ctx context.Context, a *Action) (outcome Outcome) {
+	var c *call
+	admitted, done := false, g.enter(ctx, a)
+	defer func() { done(c.finished(outcome, admitted)) }()
 	defer g.survive(&outcome)
 	c, refused := g.begin(ctx, a)
 	if c == nil {
 		return refused
 	}
 	defer c.end()
-	outcome, admitted := c.admit(ctx)
+	outcome, admitted = c.admit(ctx)
 	if admitted {
 		outcome = c.run(ctx)
 		c.land(new(outcome))

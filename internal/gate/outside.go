@@ -50,6 +50,9 @@ type Ticket struct {
 // Authorize takes an action as far as its recorded intent. Unless the outcome
 // is a refusal, the caller runs the action and then calls Report.
 func (g *Gate) Authorize(ctx context.Context, a *Action, outside Outside) (_ Ticket, outcome Outcome) {
+	var c *call
+	admitted, done := false, g.enter(ctx, a)
+	defer func() { done(c.finished(outcome, admitted)) }()
 	defer g.survive(&outcome)
 	c, refused := g.begin(ctx, a)
 	if c == nil {
@@ -60,7 +63,7 @@ func (g *Gate) Authorize(ctx context.Context, a *Action, outside Outside) (_ Tic
 	if r := outside.resuming; r != nil {
 		c.request, c.id = r, r.Entry.Receipt.ID
 	}
-	if outcome, admitted := c.admit(ctx); !admitted {
+	if outcome, admitted = c.admit(ctx); !admitted {
 		return Ticket{}, outcome
 	}
 	return outside.ticket, Outcome{Receipt: c.id}

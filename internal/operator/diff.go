@@ -97,12 +97,14 @@ func flatten(f *config.File) (map[string]string, error) {
 		}
 	}
 	for name, member := range wire.Members(text) {
-		if name != "rules" {
+		switch name {
+		case "workspace":
+		case "rules":
+			for rule := range wire.Elements(member) {
+				lines["rules."+wire.GetString(rule, "name")] += string(wire.Delete(rule, "name"))
+			}
+		default:
 			walk(name, member, 3) // as deep as servers.NAME.tools.NAME
-			continue
-		}
-		for rule := range wire.Elements(member) {
-			lines["rules."+wire.GetString(rule, "name")] += string(wire.Delete(rule, "name"))
 		}
 	}
 	return lines, err
