@@ -1,0 +1,30 @@
+package limits
+
+import "time"
+
+const (
+	// ConsoleVisit is how long a sign-in lasts. Use does not extend it.
+	ConsoleVisit = 12 * time.Hour
+	// ConsoleVisits is how many sign-ins one passkey has at once; the oldest gives way.
+	ConsoleVisits = 16
+	// ConsoleMessage bounds what a browser sends, and ConsoleRead the time it
+	// takes over it. Both apply before anyone has signed in.
+	ConsoleMessage = 32 << 10
+	ConsoleRead    = 10 * time.Second
+	// ConsoleWatch is how long a live page's request waits for a change, which
+	// is less than proxies allow. ConsoleRecheck is how soon it notices one
+	// that wakes nobody, such as a grant running out.
+	ConsoleWatch   = 25 * time.Second
+	ConsoleRecheck = 2 * time.Second
+	// ConsoleArguments bounds the arguments that a page shows. The console
+	// approves nothing that it has not shown whole.
+	ConsoleArguments = 1 << 20
+	// ConsoleRows is the length of one page of a list.
+	ConsoleRows = 50
+	// Invitation is how long an enrolment link works, and Invitations how many
+	// may be open at once.
+	Invitation  = 10 * time.Minute
+	Invitations = 32
+	// CredentialID is WebAuthn's own bound on the id of a passkey.
+	CredentialID = 1023
+)
