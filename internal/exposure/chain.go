@@ -74,7 +74,7 @@ func (c *Chain) executes(s server, t Tool) {
 	case s.hooked() && t.Effect == config.EffectNone && len(t.Allows) == 0:
 		c.note(Open, "%s leaves commands that Postern cannot classify to the assistant's own prompt", t.Name)
 	case len(t.Allows) == 0: // the user's own words must name each target
-	case t.Steerable:
+	case t.Unchecked, t.Steerable && t.Effect == config.EffectNone:
 		c.note(Open, "%s %s, and %s lets it run with %s", t.Name, does, allowedBy(t), unchecked(t))
 	default:
 		c.note(Limited, "%s %s, and runs as far as %s allows", t.Name, does, allowedBy(t))
@@ -85,7 +85,7 @@ func (c *Chain) exfiltrates(s server, t Tool) {
 	sends := t.Effect == config.EffectSend || t.Effect == config.EffectNone && (s.network != nothing || s.Command == "")
 	ruled := slices.ContainsFunc(t.arguments, func(a Argument) bool { return a.Unguarded })
 	switch {
-	case sends && t.Steerable:
+	case sends && (t.Steerable || t.Unchecked):
 		c.note(Open, "%s can carry data out, and runs with %s", t.Name, unchecked(t))
 	case s.network == everything && t.Steerable:
 		c.note(Open, "%s runs with %s, and its server may reach any host", t.Name, unchecked(t))
@@ -98,7 +98,7 @@ func (c *Chain) exfiltrates(s server, t Tool) {
 func unchecked(t Tool) string {
 	var paths []string
 	for _, a := range t.arguments {
-		if a.Check == "" {
+		if a.Check == "" || t.Unchecked {
 			paths = append(paths, a.Path)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/hook/claude"
+	"github.com/postern/postern/internal/memory"
 	"github.com/postern/postern/internal/policy"
 )
 
@@ -47,7 +48,9 @@ type Tool struct {
 	Runs   Runs          `json:"runs"`
 	// Steerable means that the model chooses an argument that nothing checks,
 	// and the call then runs with no person.
-	Steerable bool     `json:"steerable"`
+	Steerable bool `json:"steerable"`
+	// Unchecked means that it runs with no person, and no argument is checked.
+	Unchecked bool     `json:"unchecked"`
 	Allows    []string `json:"allows,omitempty"`  // the rules that let calls run
 	Vouches   []string `json:"vouches,omitempty"` // the result fields that vouch
 
@@ -84,10 +87,15 @@ func describe(t *policy.Tool, s server) Tool {
 	}
 	arguments := t.Arguments()
 	d.Runs = runs(t, arguments, allows)
+	if s.Builtin == config.BuiltinMemory && memory.NeedsApproval(t.Name) && d.Runs.Unattended() {
+		d.Runs = RunsApproved
+	}
+	d.Unchecked = d.Runs.Unattended()
 	reach := reachOf(d.Effect, s)
 	for _, a := range arguments {
 		check := checkOn(a, t.Effect, d.Runs, allows)
 		d.Steerable = d.Steerable || check == ""
+		d.Unchecked = d.Unchecked && (check == "" || a.Role == policy.RoleContent)
 		d.arguments = append(d.arguments, Argument{t.Capability, a.Path, reach, a.Role, a.Role == policy.RoleFree, check})
 	}
 	if len(arguments) == 0 && d.Runs == RunsAlways && t.Effect != config.EffectRead {
