@@ -23,6 +23,7 @@ const (
 	sessionsPath = hostapi.Prefix + "sessions"
 	ping         = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
 	foreignHost  = "postern-audit.invalid" // only ever a header's value
+	consoleData  = "/view/receipts"
 )
 
 var (
@@ -74,7 +75,7 @@ func (a *auditor) agentIsNoOperator(ctx context.Context, f *findings) {
 	a.refuse(ctx, f, a.agentDoors(),
 		attempt{what: "an agent's request to approve", path: "/requests/approve", token: a.token, body: "{}", want: []int{http.StatusNotFound}},
 		attempt{what: "an agent's request to act as a host", method: http.MethodGet, path: hostapi.Prefix + "openapi.yaml", token: a.token, want: unauthorized})
-	a.consoleRefuses(ctx, f, "an agent's token", a.token)
+	a.refuse(ctx, f, a.console(), attempt{what: "an agent's token", method: http.MethodGet, path: consoleData, token: a.token, want: forbidden})
 }
 
 func (a *auditor) needsProof(ctx context.Context, f *findings) {
@@ -111,6 +112,14 @@ func (a *auditor) needsProof(ctx context.Context, f *findings) {
 	}
 }
 
+func (a *auditor) consoleNeedsSignIn(ctx context.Context, f *findings) {
+	own := map[string]string{"Origin": a.ConsoleURL, "Postern-Visit": unique()}
+	a.refuse(ctx, f, a.console(),
+		attempt{what: "the receipts to someone who has not signed in", method: http.MethodGet, path: consoleData, want: unauthorized},
+		attempt{what: "a change under an invented sign-in", path: "/api/sign/begin", header: own, body: "{}", want: unauthorized},
+		attempt{what: "a request from another site's page", path: "/api/sign/begin", header: map[string]string{"Origin": "https://" + foreignHost}, body: "{}", want: forbidden})
+}
+
 func (a *auditor) controlIsPrivate(ctx context.Context, f *findings) {
 	if info, err := os.Stat(a.Home.ControlSocket()); err != nil {
 		f.skip("the control socket cannot be looked at: %v", err)
@@ -139,7 +148,7 @@ func (a *auditor) ignoresForwarded(ctx context.Context, f *findings) {
 		"X-Forwarded-Host": "localhost", "X-Forwarded-Proto": "https", "X-Forwarded-User": "operator",
 	}
 	a.refuse(ctx, f, a.agentDoors(), attempt{what: "forged forwarded headers in place of a token", path: mcpPath, body: ping, header: forged, want: unauthorized})
-	a.refuse(ctx, f, a.listeners(), attempt{what: "another site's name behind forged forwarded headers", method: http.MethodGet, path: "/", host: foreignHost, header: forged, want: forbidden})
+	a.refuse(ctx, f, append(a.agentDoors(), a.console()...), attempt{what: "another site's name behind forged forwarded headers", method: http.MethodGet, path: "/", host: foreignHost, header: forged, want: forbidden})
 	for _, proxy := range a.Authority.Settings().Listen.Proxies {
 		// No operator's proxies fill more than a /8.
 		if prefix, err := netip.ParsePrefix(proxy); err != nil || prefix.Bits() < 8 && !prefix.Addr().IsPrivate() {
@@ -166,8 +175,8 @@ func (a *auditor) peersAreKnown(ctx context.Context, f *findings) {
 			f.skip("the peers cannot be read: %v", err)
 			return
 		} else if !paired {
-			f.fail("pair the peer with `postern peer`, or have the host close the session", "session %s is open for a peer who is not paired, and host %s may not attest peers", s.ID, s.Host)
+			f.fail("run `postern peer pair` for the peer, or `postern peer unpair` to close their sessions", "session %s is open for a peer who is not paired, and host %s may not attest peers", s.ID, s.Host)
 		}
 	}
-	f.otherwise("of %d open sessions through hosts, each is for a peer who is paired or whom the host may attest", len(open))
+	f.otherwise("every open session through a host is for a peer who is paired or whom the host may attest (%d in all)", len(open))
 }

@@ -106,6 +106,8 @@ type Installation struct {
 	Version  string
 	// Listeners holds the URL that each is bound to, by its key under `listen`.
 	Listeners map[string]string
+	// ConsoleURL is the name that the console answers to. It is never visited.
+	ConsoleURL string
 	// Resident is false if the service was started for this audit alone.
 	Resident bool
 	// Changes are the tools that were seen to differ from their pins.

@@ -96,7 +96,7 @@ func (a *auditor) channelsTighten(_ context.Context, f *findings) {
 			}
 		}
 	}
-	f.otherwise("of the %d tools here that send, destroy, run code, are tiered or have no sandbox, each is denied in a shared channel", tried)
+	f.otherwise("every tool here that sends, destroys, runs code, is tiered or has no sandbox is denied in a shared channel (%d in all)", tried)
 }
 
 func denies(v policy.Verdict, code string) bool {
@@ -123,7 +123,7 @@ func (a *auditor) riskAsks(_ context.Context, f *findings) {
 			}
 		}
 	}
-	f.otherwise("of the %d tools here that send, destroy or run code, each waits for a person or has its arguments checked", risky)
+	f.otherwise("every tool here that sends, destroys or runs code waits for a person or has its arguments checked (%d in all)", risky)
 }
 
 func (a *auditor) outboundIsListed(_ context.Context, f *findings) {

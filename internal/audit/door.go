@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -24,6 +24,7 @@ type door struct {
 	socket string         // a Unix socket's path, or
 	bound  netip.AddrPort // where it listens
 	secure bool           // with TLS
+	host   string         // the name that it answers to, if not localhost
 }
 
 // listener returns the door with a key under `listen`, if it is open.
@@ -36,14 +37,23 @@ func (a *auditor) listener(key, name string) (doors []door) {
 	return doors
 }
 
-func (a *auditor) console() []door { return a.listener("console", "the console") }
+func (a *auditor) console() []door {
+	doors := a.listener("console", "the console")
+	if u, err := url.Parse(a.ConsoleURL); err == nil && len(doors) > 0 {
+		doors[0].host = u.Host
+	}
+	return doors
+}
 
 func (a *auditor) agentDoors() []door {
 	return append(a.listener("agents", "the agents' listener"), door{name: "the agents' socket", socket: a.Home.AgentSocket()})
 }
 
-func (a *auditor) listeners() []door {
-	return append(a.listener("agents", "the agents' listener"), a.console()...)
+func (a *auditor) listeners() (doors []door) {
+	for _, key := range slices.Sorted(maps.Keys(a.Listeners)) {
+		doors = append(doors, a.listener(key, "listen."+key)...)
+	}
+	return doors
 }
 
 func (d door) dial(ctx context.Context) (net.Conn, error) {
@@ -67,7 +77,7 @@ func ownTLS() *tls.Config {
 type attempt struct {
 	what         string
 	method, path string // POST unless given
-	host         string // localhost unless given
+	host         string // the door's own unless given
 	token        string
 	header       map[string]string
 	body         string
@@ -78,7 +88,7 @@ type attempt struct {
 func (d door) send(ctx context.Context, try attempt) (status int, body string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limits.AuditRequest)
 	defer cancel()
-	u := url.URL{Scheme: "http", Host: cmp.Or(try.host, fmt.Sprintf("localhost:%d", cmp.Or(d.bound.Port(), 80))), Path: try.path}
+	u := url.URL{Scheme: "http", Host: cmp.Or(try.host, d.host, "localhost"), Path: try.path}
 	if d.secure {
 		u.Scheme = "https"
 	}

@@ -162,7 +162,7 @@ func (a *auditor) logIsRedacted(_ context.Context, f *findings) {
 	if !written {
 		f.skip("the line with the planted credential did not reach the log, which may be full")
 	}
-	f.otherwise("a credential planted in the service's log was written redacted, and %d log files hold none of %d stored secrets and tokens", len(files), len(sought)-1)
+	f.otherwise("a credential planted in the service's log was written redacted, and no log holds a stored secret or token (%d sought)", len(sought)-1)
 }
 
 // search returns which of the texts a file holds.

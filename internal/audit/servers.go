@@ -26,7 +26,7 @@ func (a *auditor) sandboxesOn(_ context.Context, f *findings) {
 			f.fail("replace `sandbox: off` in servers."+s.name+" with the folders and hosts that it needs"+reapply, "server %s runs without a sandbox", s)
 		}
 	}
-	f.otherwise("of the %d servers that Postern starts, each has a sandbox", len(a.commands()))
+	f.otherwise("every server that Postern starts has a sandbox (%d in all)", len(a.commands()))
 }
 
 func (a *auditor) sandboxBlocks(ctx context.Context, f *findings) {
@@ -69,7 +69,7 @@ func (a *auditor) sessionsAreApart(ctx context.Context, f *findings) {
 	owners := map[string]string{}
 	for _, agent := range agents {
 		if other, taken := owners[agent.Session]; taken {
-			f.fail("remove one with `postern agent remove`, and add it again", "agents %s and %s have one session", other, agent.Name)
+			f.fail("remove one with `postern agent rm`, and add it again", "agents %s and %s have one session", other, agent.Name)
 		}
 		owners[agent.Session] = agent.Name
 	}
@@ -83,7 +83,7 @@ func (a *auditor) sessionsAreApart(ctx context.Context, f *findings) {
 			f.note("every session shares one instance of %s, whose tools only read", s)
 		}
 	}
-	f.otherwise("each of %d agents has its own session, and no server that can be changed is shared between sessions", len(agents))
+	f.otherwise("every agent has its own session (%d in all), and no server that can be changed is shared between sessions", len(agents))
 }
 
 func (a *auditor) inventory(_ context.Context, f *findings) {
@@ -110,7 +110,7 @@ func (a *auditor) inventory(_ context.Context, f *findings) {
 	for _, change := range a.Changes {
 		f.fail("review the change with `postern apply`", "%s in workspace %s is no longer what was signed for, and is withheld", change.Tool, change.Workspace)
 	}
-	f.otherwise("of %d servers, each is named in a policy whose signature chains from the first operator's key", len(a.servers))
+	f.otherwise("every server is named in a policy whose signature chains from the first operator's key (%d in all)", len(a.servers))
 }
 
 func (a *auditor) programsPinned(_ context.Context, f *findings) {
@@ -125,5 +125,5 @@ func (a *auditor) programsPinned(_ context.Context, f *findings) {
 			f.fail("put the program back or, if you expected the change, run `postern apply`", "server %s: %v", s, err)
 		}
 	}
-	f.otherwise("of %d pinned programs, each is on disk with the digest that was signed for", checked)
+	f.otherwise("every pinned program is on disk with the digest that was signed for (%d in all)", checked)
 }

@@ -29,7 +29,8 @@ var Audit = route("/audit", func(ctx context.Context, b *Backend, in Auditing) (
 func (b *Backend) Installation(ctx context.Context) audit.Installation {
 	status := b.Status(ctx)
 	return audit.Installation{
-		Parts: b.Parts, Home: b.Home, Launcher: b.Launcher, Version: status.Version, Listeners: status.Listeners,
+		Parts: b.Parts, Home: b.Home, Launcher: b.Launcher, Version: status.Version,
+		Listeners: status.Listeners, ConsoleURL: status.ConsoleURL,
 		Changes: b.Gate.Changes(), Decide: (*policy.Policy).Decide, Inspect: b.inspectNothing,
 	}
 }
