@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"strings"
 	"sync"
 	"time"
 
@@ -96,11 +97,15 @@ type Filter struct {
 	Live    bool   // pending or approved, whatever the time
 	Session string // empty for all
 	Limit   int64  // 0: no limit
+	Detail  bool   // read what Request.Detail needs, which may be megabytes
 }
 
 // List returns requests, newest first.
 func (st *Store) List(ctx context.Context, f Filter) (requests []*Request, err error) {
 	query := selectRequest + `WHERE ($1 = '' OR session = $1)`
+	if !f.Detail {
+		query = strings.Replace(query, "detail", "NULL", 1)
+	}
 	if f.Live {
 		query += ` AND ` + isLive
 	}

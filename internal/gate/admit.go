@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/approval"
@@ -19,6 +20,7 @@ import (
 	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/internal/upstream"
+	"github.com/postern/postern/internal/wire"
 	"github.com/postern/postern/receipt"
 )
 
@@ -38,6 +40,8 @@ func (c *call) admit(ctx context.Context) (outcome Outcome, admitted bool) {
 			}
 		case c.verdict.Decision == policy.Deny:
 			final = new(c.deny(ctx))
+		case c.Kind == Completion:
+			final = new(c.refuse(ctx, c.verdict.Reasons[0].Code, "a completion is never put to a person, and this one would need to be: "+explain(c.verdict.Reasons)))
 		default:
 			final = c.hold(ctx)
 		}
@@ -116,6 +120,7 @@ func (c *call) newInput() policy.Input {
 	parts := &c.g.parts
 	in := policy.Input{Tool: c.tool, Args: c.args, Now: c.decidedAt, Paths: ospath.Resolver{}, Protected: parts.Protected}
 	in.Carries = c.g.carries(c.supplied())
+	in.Carries.StoredSecret = in.Carries.StoredSecret || c.g.carries(wire.Delete(c.Params, "arguments")).StoredSecret
 	c.unlock = grant.Grant{}
 	if c.tool.Tier != config.TierNone {
 		var open bool
@@ -150,16 +155,43 @@ func (c *call) permitted() bool {
 			Session: c.session.ID, Tool: c.tool.Capability, ArgumentsDigest: receipt.ExactDigest(c.verdict.Args),
 			PolicyVersion: c.view.Signed.Version, Request: c.request.ID,
 		}
-		return call == c.request.Entry.Approval() && c.view.Signed.MayApprove(*c.approver, c.tool.Capability, decision.String())
+		return call == c.request.Entry.Approval() && c.asShown() && c.view.Signed.MayApprove(*c.approver, c.tool.Capability, decision.String())
 	}
 	var covered bool
 	c.grant, covered = c.covering()
 	return covered
 }
 
+// asShown reports whether the call now has no reason to be held, and no
+// destination, that its approver did not see. The same arguments can come to
+// mean more, as when a path is made a link.
+func (c *call) asShown() bool {
+	for _, reason := range c.verdict.Reasons {
+		if !slices.ContainsFunc(c.request.Entry.Action.Reasons, func(r receipt.Reason) bool { return r.Code == reason.Code && r.Rule == reason.Rule }) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(c.verdict.Destinations, func(destination string) bool { return !slices.Contains(c.shown, destination) })
+}
+
+// errOutdated stops a call whose policy or grant ended after it was judged.
+var errOutdated = errors.New("judged under what no longer holds")
+
+// current returns errOutdated unless what let the call pass still holds.
+// Starting its server may have taken seconds.
+func (c *call) current() error {
+	ended := func(g grant.Grant) bool {
+		return g.ID != "" && !slices.ContainsFunc(c.g.parts.Grants.List(), func(live grant.Grant) bool { return live.ID == g.ID })
+	}
+	if c.g.view(c.Caller.Workspace) != c.view || ended(c.unlock) || ended(c.grant) {
+		return errOutdated
+	}
+	return nil
+}
+
 // covering returns the grant that stands in for an approval of the call.
 func (c *call) covering() (grant.Grant, bool) {
-	if !c.verdict.Grantable {
+	if !c.verdict.Grantable || c.Kind == Completion {
 		return grant.Grant{}, false
 	}
 	if g, ok := c.g.parts.Grants.Covers(c.session.ID, c.tool.Capability, c.verdict.Destinations); ok {
@@ -189,6 +221,8 @@ func (c *call) commit(ctx context.Context) (final *Outcome, admitted bool) {
 	c.session.Uncount(counted)
 	c.unsaved = session.Change{}
 	switch {
+	case errors.Is(err, errOutdated):
+		return nil, false
 	case errors.Is(err, budget.ErrExceeded):
 		return new(c.overBudget(ctx)), false
 	case errors.Is(err, session.ErrClosed):
@@ -286,7 +320,7 @@ func (c *call) record(ctx context.Context) error {
 		charges = nil
 	}
 	if read && c.request == nil && c.outside == nil && len(charges) == 0 && c.tool.Tier == config.TierNone && !c.session.Tightens(c.unsaved) {
-		return nil // its receipt will carry all that there is to store
+		return c.current() // its receipt will carry all that there is to store
 	}
 	var options []ledger.IntentOption
 	if read && c.approver == nil {
@@ -308,6 +342,9 @@ func (c *call) record(ctx context.Context) error {
 
 // take spends, in the intent's own commit, whatever the call uses up.
 func (c *call) take(tx *store.Tx, row *session.Row, charges []policy.Charge) (err error) {
+	if err := c.current(); err != nil {
+		return err
+	}
 	parts, now := &c.g.parts, c.g.parts.Now()
 	if c.request != nil {
 		err = parts.Requests.Spend(tx, c.request.ID, now)

@@ -1,8 +1,10 @@
 package gate
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -41,6 +43,7 @@ type call struct {
 	// Set while it is held.
 	request  *approval.Request
 	approver *receipt.Person // once the request's proof has been checked
+	shown    []string        // the destinations that the approver saw
 	giveUp   time.Time
 	flight   *flight
 
@@ -105,6 +108,41 @@ func (c *call) supplied() wire.Value {
 		return c.Params
 	}
 	return c.args
+}
+
+// params returns what to forward: the agent's own bytes, but for bound arguments.
+// Whatever else could carry text past the judgement is left out of a completion,
+// and out of a call that a person let run, who saw only its arguments.
+func (c *call) params() wire.Value {
+	params := c.Params
+	if (c.Kind == Tool || c.Kind == Prompt) && !bytes.Equal(c.verdict.Args, c.args) {
+		params = wire.Set(params, "arguments", c.verdict.Args)
+	}
+	if c.Kind == Completion {
+		argument := only(wire.Get(params, "argument"), "name", "value")
+		params = wire.Set(params, "argument", argument)
+		if others := wire.Get(params, "context", "arguments"); others.Kind() == '{' {
+			params = wire.Set(params, "context", wire.Set(nil, "arguments", wire.Delete(others, wire.GetString(argument, "name"))))
+		}
+	}
+	if c.entry.Receipt.Approval != nil {
+		params = only(params, "name", "uri", "arguments", "_meta")
+		if meta := wire.Get(params, "_meta"); meta != nil {
+			params = wire.Set(params, "_meta", only(meta, wire.MetaProgressToken, "traceparent"))
+		}
+	}
+	return params
+}
+
+// only returns an object with just the named members of another.
+func only(object wire.Value, names ...string) wire.Value {
+	kept := wire.Value("{}")
+	for name, value := range wire.Members(object) {
+		if slices.Contains(names, name) {
+			kept = wire.Set(kept, name, value)
+		}
+	}
+	return kept
 }
 
 // labelled returns the kind of label that governs the action.
@@ -246,7 +284,7 @@ func (c *call) deny(ctx context.Context) Outcome {
 // request if it has one.
 func (c *call) conclude(ctx context.Context, e *receipt.Entry, status, code string, outcome Outcome) Outcome {
 	e.Receipt.Execution = receipt.Execution{Status: status, ErrorCode: code, CompletedAt: c.g.parts.Now()}
-	c.unsaved = session.Change{}
+	c.unsaved, c.argsSaved = session.Change{}, len(c.forwarded()) > limits.RefusedArguments
 	row := c.row()
 	err := c.g.parts.Ledger.Append(context.WithoutCancel(ctx), e, store.Written, func(tx *store.Tx) error {
 		if c.request != nil {

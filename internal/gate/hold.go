@@ -186,11 +186,15 @@ func (c *call) takeApproval(ctx context.Context) *Outcome {
 	if now := parts.Now(); err != nil || now.Before(proof.Statement.Time) || !now.Before(c.lastStart()) {
 		return c.lapse(ctx)
 	}
+	detail, err := c.request.Detail(c.session)
+	if err != nil {
+		return c.lapse(ctx)
+	}
 	running, leads := c.g.flights.enter(c.request.Action)
 	if !leads {
 		return c.follow(ctx, running)
 	}
-	c.flight, c.approver = running, &person
+	c.flight, c.approver, c.shown = running, &person, detail.Destinations
 	return nil
 }
 

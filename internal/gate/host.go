@@ -52,6 +52,9 @@ func (g *Gate) AuthenticateHost(ctx context.Context, token string) (*Host, error
 	return &Host{g: g, workspace: holder.Workspace, name: holder.Name}, nil
 }
 
+// Name returns the host's workspace and its name there.
+func (h *Host) Name() (workspace, name string) { return h.workspace, h.name }
+
 // policy returns the policy in force, and how far it believes the host.
 func (h *Host) policy() (*view, config.Host, error) {
 	v := h.g.view(h.workspace)
@@ -106,9 +109,26 @@ func (h *Host) Open(ctx context.Context, o Opening) (Opened, error) {
 	}
 	heard.Plan = o.Plan
 	return opened, parts.DB.Write(ctx, store.Written, func(tx *store.Tx) error {
+		if err := h.stillMay(tx, o.Peer, trust); err != nil {
+			return err
+		}
 		holder := credential.Holder{Kind: credential.Session, Workspace: h.workspace, Name: h.name, Session: info.ID}
 		return errors.Join(parts.Sessions.Create(tx, info, o.Facts, heard), credential.Issue(tx, opened.Token, holder, info.OpenedAt))
 	})
+}
+
+// stillMay checks, in the commit that opens a session, that neither the host nor
+// the peer has been removed since they were looked up. Removing either closes
+// only the sessions that exist.
+func (h *Host) stillMay(tx *store.Tx, peer string, trust config.Host) error {
+	if exists, err := credential.Taken(tx, h.name); err != nil || !exists {
+		return cmp.Or(err, credential.ErrUnknown)
+	}
+	paired, err := session.Peer{Workspace: h.workspace, Host: h.name, Name: peer}.Paired(tx)
+	if err == nil && !paired && !trust.AttestPeers {
+		err = ErrUnknownPeer
+	}
+	return err
 }
 
 func checkOpening(info session.Info, facts map[string]wire.Value) error {

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -51,7 +50,7 @@ func (c *call) forward(ctx context.Context) (wire.Reply, error) {
 		}
 		return wire.Reply{Result: wire.Value("{}")}, err
 	}
-	request := upstream.Request{Params: c.Params, Client: c.Client}
+	request := upstream.Request{Params: c.params(), Client: c.Client}
 	if c.Notify != nil {
 		request.Notify = func(method string, params wire.Value) { c.relayNote(ctx, method, params) }
 	}
@@ -67,9 +66,6 @@ func (c *call) forward(ctx context.Context) (wire.Reply, error) {
 		request.Method = wire.MethodReadResource
 	default:
 		request.Method = wire.MethodComplete
-	}
-	if (c.Kind == Tool || c.Kind == Prompt) && !bytes.Equal(c.verdict.Args, c.args) {
-		request.Params = wire.Set(c.Params, "arguments", c.verdict.Args)
 	}
 	return c.conn.Call(ctx, request)
 }

@@ -16,6 +16,9 @@ const (
 	// RequestArguments bounds the arguments of a held call, which are stored
 	// and shown to a person.
 	RequestArguments = 4 << 20
+	// RefusedArguments bounds the arguments that are kept of a denied call, which
+	// costs an agent nothing to make. Past it, only their digest is.
+	RefusedArguments = 64 << 10
 	// AccessReason bounds the reason that an agent gives for wanting a tier.
 	AccessReason = 2000
 	// Judgements bounds how often one held call is judged afresh.

@@ -102,6 +102,7 @@ func (d *Desk) Pending(ctx context.Context) ([]Request, error) {
 
 // History returns requests, newest first. One that cannot be shown is left out.
 func (d *Desk) History(ctx context.Context, f approval.Filter) ([]Request, error) {
+	f.Detail = true
 	found, err := d.Requests.List(ctx, f)
 	shown := make([]Request, 0, len(found))
 	for _, r := range found {

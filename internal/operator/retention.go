@@ -10,10 +10,11 @@ import (
 )
 
 // Tidy does what is due within seconds: it ends the requests that have expired
-// or whose policy is gone, and the actions whose outcome was never reported.
+// or whose policy is gone, and the actions whose outcome was never reported. It
+// also takes up a signed change that was logged and could not be read back at once.
 func (d *Desk) Tidy(ctx context.Context) error {
 	_, err := d.Ledger.Expire(ctx, d.Now())
-	return errors.Join(err, d.Sessions.FoldBusy(ctx), d.Requests.Sweep(ctx, d.Now(), func(r *approval.Request) bool {
+	return errors.Join(err, d.Authority.Refresh(ctx), d.Sessions.FoldBusy(ctx), d.Requests.Sweep(ctx, d.Now(), func(r *approval.Request) bool {
 		current := d.Authority.Current(r.Entry.Action.Workspace)
 		return r.Tier == config.TierNone && current != nil && current.Signed.Version != r.Entry.Receipt.Policy.Version
 	}))

@@ -28,8 +28,15 @@ const thisPeer = `workspace = $1 AND host = $2 AND peer = $3`
 
 // Paired reports whether an operator has paired the peer.
 func (st *Store) Paired(ctx context.Context, p Peer) (bool, error) {
+	return p.paired(reader{ctx, st.db})
+}
+
+// Paired is Store.Paired inside a transaction.
+func (p Peer) Paired(tx *store.Tx) (bool, error) { return p.paired(tx) }
+
+func (p Peer) paired(q querier) (bool, error) {
 	var at int64
-	err := st.db.QueryRow(ctx, `SELECT paired_at FROM peers WHERE `+thisPeer, p.Workspace, p.Host, p.Name).Scan(&at)
+	err := q.QueryRow(`SELECT paired_at FROM peers WHERE `+thisPeer, p.Workspace, p.Host, p.Name).Scan(&at)
 	if errors.Is(err, store.ErrNoRows) {
 		err = nil
 	}

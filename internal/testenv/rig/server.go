@@ -19,17 +19,19 @@ type Server struct {
 	mu     sync.Mutex
 	ran    []Ran
 	answer func(Ran) string
+	listed func()
 }
 
 // Ran is a call that reached the server.
 type Ran struct {
 	Tool      string
 	Arguments wire.Value
+	Params    wire.Value // all of them
 }
 
 // NewServer starts a server with the named tools.
 func NewServer(t testing.TB, tools ...string) *Server {
-	s := &Server{answer: func(Ran) string { return "done" }}
+	s := &Server{answer: func(Ran) string { return "done" }, listed: func() {}}
 	var definitions []wire.Value
 	for _, name := range tools {
 		definitions = append(definitions, fmt.Appendf(nil, `{"name":%q,"inputSchema":{"type":"object","additionalProperties":true}}`, name))
@@ -44,9 +46,13 @@ func NewServer(t testing.TB, tools ...string) *Server {
 		result := wire.Value(`{"supportedVersions":["` + wire.VersionModern + `"],"capabilities":{"tools":{}}}`)
 		switch m.Method {
 		case wire.MethodListTools:
+			s.mu.Lock()
+			listed := s.listed
+			s.mu.Unlock()
+			listed()
 			result = wire.Set(nil, "tools", wire.Array(definitions...))
 		case wire.MethodCallTool:
-			text := s.run(Ran{Tool: wire.GetString(m.Params, "name"), Arguments: wire.Get(m.Params, "arguments")})
+			text := s.run(Ran{Tool: wire.GetString(m.Params, "name"), Arguments: wire.Get(m.Params, "arguments"), Params: m.Params})
 			result = fmt.Appendf(nil, `{"content":[{"type":"text","text":%s}]}`, wire.Quote(text))
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -70,6 +76,13 @@ func (s *Server) Answer(answer func(Ran) string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.answer = answer
+}
+
+// OnList has fn called while the server is being asked for its tools.
+func (s *Server) OnList(fn func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listed = fn
 }
 
 // Take returns the calls that ran since the last Take.
