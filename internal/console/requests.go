@@ -49,11 +49,12 @@ func (c *Console) inboxPage(r *http.Request, who visitor) (any, error) {
 
 type requestView struct {
 	operator.Request
-	Who     visitor
-	Target  string // the resource or prompt, if the tool's name does not say
-	Laid    arguments
-	Refusal string         // why this person cannot approve it
-	Ended   *receipt.Entry // its receipt, once there is one
+	Who      visitor
+	Target   string // the resource or prompt, if the tool's name does not say
+	Laid     arguments
+	Refusal  string         // why this person cannot approve it
+	Outdated bool           // another policy version is in force
+	Ended    *receipt.Entry // its receipt, once there is one
 }
 
 func (c *Console) requestPage(r *http.Request, who visitor) (any, error) {
@@ -62,6 +63,8 @@ func (c *Console) requestPage(r *http.Request, who visitor) (any, error) {
 		return nil, err
 	}
 	v := requestView{Request: request, Who: who}
+	current := c.desk.Authority.Current(request.Workspace)
+	v.Outdated = current != nil && current.Signed.Version != request.PolicyVersion
 	if !strings.HasSuffix(request.Tool, "."+request.Name) {
 		v.Target = request.Name
 	}

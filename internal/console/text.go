@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/visible"
 )
 
@@ -21,6 +22,15 @@ func prose(text string) template.HTML { return spell(text, looksLatin) }
 // ASCII is suspect.
 func exact(text string) template.HTML { return spell(text, func(rune, bool) bool { return true }) }
 
+// quote is exact for a value that may be long, and is shown whole elsewhere.
+func quote(text string) template.HTML {
+	short := fmt.Sprintf("%.*s", limits.ConsoleQuote, text)
+	if len(short) < len(text) {
+		return exact(short) + "…"
+	}
+	return exact(text)
+}
+
 func spell(text string, suspect func(r rune, besideLatin bool) bool) template.HTML {
 	var b strings.Builder
 	for line := range strings.Lines(text) {
@@ -28,6 +38,10 @@ func spell(text string, suspect func(r rune, besideLatin bool) bool) template.HT
 			besideLatin := strings.ContainsFunc(word, latinLetter)
 			for _, r := range word {
 				switch {
+				case r == '\t':
+					b.WriteString(`<span class="space" title="A tab">⇥</span>` + "\t")
+				case r == '\r':
+					b.WriteString(`<span class="space" title="A carriage return">␍</span>`)
 				case r != '\n' && visible.Hidden(r):
 					fmt.Fprintf(&b, `<span class="code" title="A hidden character">%U</span>`, r)
 				case r >= utf8.RuneSelf && suspect(r, besideLatin):

@@ -46,7 +46,7 @@ func (c *Console) pages() []page {
 
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
-		"text": prose, "exact": exact, "outcome": outcome, "effect": effectWords, "count": count, "code": operator.PasskeyCode,
+		"text": prose, "exact": exact, "quote": quote, "outcome": outcome, "effect": effectWords, "count": count, "code": operator.PasskeyCode,
 		"stamp": func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	}).ParseFS(files, "pages/*.html"))
 })

@@ -18,7 +18,9 @@ const (
 	ConsoleRecheck = 2 * time.Second
 	// ConsoleArguments bounds the arguments that a page shows. The console
 	// approves nothing that it has not shown whole.
-	ConsoleArguments = 1 << 20
+	ConsoleArguments = 256 << 10
+	// ConsoleQuote bounds, in characters, a value that is quoted apart from its arguments.
+	ConsoleQuote = 300
 	// ConsoleRows is the length of one page of a list.
 	ConsoleRows = 50
 	// Invitation is how long an enrolment link works, and Invitations how many

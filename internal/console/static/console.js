@@ -70,7 +70,8 @@ async function signIn() {
   try {
     localStorage.setItem(VISIT, await ceremony("sign-in", credential));
   } catch (error) {
-    localStorage.removeItem(CREDENTIAL); // so that another passkey can be chosen
+    // Let another passkey be chosen, unless this one is new and waits for the operator.
+    if (location.pathname !== "/enrol") localStorage.removeItem(CREDENTIAL);
     throw error;
   }
   localStorage.setItem(CREDENTIAL, credential);
@@ -200,7 +201,7 @@ function tellTimes() {
   for (const element of document.querySelectorAll("time")) {
     const time = Date.parse(element.dateTime);
     let text = (element.title = clock.format(time));
-    if (element.dataset.as === "ago") text = `${span(Date.now() - time)} ago`;
+    if (element.dataset.as === "ago") text = Date.now() - time < 60_000 ? "just now" : `${span(Date.now() - time)} ago`;
     if (element.dataset.as === "left") text = `${span(time - Date.now())} left`;
     if (element.textContent !== text) element.textContent = text;
   }

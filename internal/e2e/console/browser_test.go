@@ -81,7 +81,7 @@ func hostileText(b browser, d desk) {
 		b.sees(text)
 	}
 	b.until(`!document.querySelector(".arguments :is(img, script, a, b)") && !document.body.textContent.includes("\u202e")`)
-	b.click("#answer summary, .arguments ~ details summary")
+	b.click(".arguments ~ details summary")
 	b.look("hostile")
 	b.click("[data-action=deny]")
 	d.ran(replies, 0)
@@ -142,6 +142,7 @@ func alwaysAllow(b browser, d desk) {
 	b.click("#answer summary")
 	b.click("[data-action=always]")
 	d.ran(replies, 1)
+	b.sees("judged again under the new one")
 	if reply := d.agent.Call("support", "email_customer", mail); reply.Failed() {
 		b.t.Fatal(reply)
 	}
@@ -170,7 +171,7 @@ func evidence(b browser, d desk) {
 	b.sees("Verification Verified")
 	b.look("receipt")
 	b.click(".facts a")
-	b.sees("It first appeared in untrusted text from support.search_tickets")
+	b.sees("The value in to first appeared in untrusted text from support.search_tickets")
 	b.look("timeline")
 	for path, text := range map[string]string{
 		"verify": "1 signed approval checked", "servers": "7 tools", "map": "assumed fooled", "sessions": "support-agent", "receipts?status=events": "console.sign-in",
@@ -182,16 +183,28 @@ func evidence(b browser, d desk) {
 }
 
 func pairing(b browser, d desk) {
-	d.Sign("host", "add", "helpdesk")
-	d.Sign("peer", "pair", "helpdesk", "staff-17")
+	host := newPerson(b.t, d.URL)
+	token := strings.TrimSpace(d.Sign("host", "add", "helpdesk"))
+	opens := func(want bool) {
+		b.t.Helper()
+		status, text, _ := host.send("POST", "/v1/sessions", fields{"peer": "staff-17"}, "Authorization", "Bearer "+token, "Content-Type", "application/json")
+		if (status < 300) != want {
+			b.t.Fatalf("opening a session: %d %s", status, text)
+		}
+	}
+	opens(false)
 	b.open(d.Console + "/people")
-	b.sees("Paired at helpdesk")
+	b.sees("Refused at helpdesk")
 	b.look("people")
+	b.click("[data-action=pair]")
+	b.sees("Paired at helpdesk")
+	opens(true)
 	thief := newPerson(b.t, d.Console)
 	thief.visit = b.eval("localStorage.visit")
 	thief.refused("/api/sign/begin", fields{"action": "pair", "workspace": "default", "host": "helpdesk", "name": "nobody"}, "no such peer")
 	b.click("[data-action=unpair]")
 	b.sees("Nobody has asked")
+	opens(false)
 }
 
 func newBrowserAndLostKey(b browser, d desk) {

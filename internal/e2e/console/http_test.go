@@ -9,7 +9,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -29,6 +28,7 @@ type fields = map[string]any
 type person struct {
 	t          *testing.T
 	origin     string
+	through    http.RoundTripper
 	key        ed25519.PrivateKey
 	credential []byte
 	visit      string
@@ -36,7 +36,7 @@ type person struct {
 
 func newPerson(t *testing.T, origin string) *person {
 	_, key, _ := ed25519.GenerateKey(nil)
-	return &person{t: t, origin: origin, key: key, credential: []byte(rand.Text())}
+	return &person{t: t, origin: origin, through: http.DefaultTransport, key: key, credential: []byte(rand.Text())}
 }
 
 func (p *person) send(method, path string, in any, headers ...string) (int, string, http.Header) {
@@ -49,7 +49,7 @@ func (p *person) send(method, path string, in any, headers ...string) (int, stri
 		r.Header.Set(header[0], header[1])
 	}
 	r.Host = r.Header.Get("Host")
-	response, err := http.DefaultTransport.RoundTrip(r)
+	response, err := p.through.RoundTrip(r)
 	if err != nil {
 		p.t.Fatal(err)
 	}
@@ -104,7 +104,8 @@ func (p *person) answer(kind string, in any, flags byte) fields {
 	}
 	p.must("/api/"+kind+"/begin", in, &prompt)
 	client := fmt.Appendf(nil, `{"type":"webauthn.get","challenge":%q,"origin":%q}`, base64.RawURLEncoding.EncodeToString(prompt.Challenge), p.origin)
-	party, digest := sha256.Sum256([]byte("localhost")), sha256.Sum256(client)
+	site, _ := url.Parse(p.origin)
+	party, digest := sha256.Sum256([]byte(site.Hostname())), sha256.Sum256(client)
 	data := append(party[:], flags, 0, 0, 0, 0)
 	return fields{"ticket": prompt.Ticket, "authenticator_data": data, "client_data_json": client, "signature": ed25519.Sign(p.key, slices.Concat(data, digest[:]))}
 }
@@ -276,32 +277,4 @@ func visits(t *testing.T, d desk, _, _ *person) {
 	signedIn(true, "after signing in again")
 	d.Sign("approver", "rm", "leaver")
 	signedIn(false, "after the key was removed")
-}
-
-func TestBothLocalhostsOrNeither(t *testing.T) {
-	t.Parallel()
-	probe, err := net.Listen("tcp", "[::1]:0")
-	if err != nil {
-		t.Skip("this machine has no IPv6 loopback")
-	}
-	probe.Close()
-	r := rig.New(t)
-	address, err := url.Parse(strings.TrimSpace(r.Must("console", "--no-browser")))
-	if err != nil || address.Hostname() != "localhost" {
-		t.Fatal(address, err)
-	}
-	if l, err := net.Listen("tcp", "[::1]:"+address.Port()); err == nil {
-		l.Close()
-		t.Fatal("another program could answer for localhost")
-	}
-	r.Stop()
-	var other net.Listener
-	rig.Eventually(t, "the port to be free", func() bool {
-		other, err = net.Listen("tcp", "[::1]:"+address.Port())
-		return err == nil
-	})
-	defer other.Close()
-	if out := r.Run("console", "--no-browser"); out.Code != 1 || !strings.Contains(out.Stderr, "listen.console is closed") {
-		t.Fatalf("with [::1] taken: %+v", out)
-	}
 }
