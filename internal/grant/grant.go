@@ -1,9 +1,10 @@
 // Package grant holds the access that people have given for a while: an unlocked
 // tier, or one tool for one session. The person's door checks a signature and
-// calls Allow; the gate asks Unlocked and Covers; Lock ends everything.
+// calls Give; the gate asks Unlocked and Covers; Lock ends everything.
 //
-// A Book lives only in memory, so a restart locks. It signs nothing and checks
-// no signature, and using a grant never extends it.
+// A Book lives only in memory, so a restart locks. It signs nothing, and using a
+// grant never extends it. In a fleet, Share joins the replicas' books, and a
+// grant lasts only as long as the process that issued it.
 package grant
 
 import (
@@ -81,7 +82,8 @@ func (h held) left(now Instant) time.Duration {
 
 // A Book holds the live grants. It is safe for concurrent use.
 type Book struct {
-	clock Clock
+	clock  Clock
+	shared *shared // nil outside a fleet
 
 	mu   sync.Mutex
 	held []held // oldest first

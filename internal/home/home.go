@@ -45,6 +45,13 @@ func (d Dir) Path(names ...string) string {
 // Database is the SQLite file.
 func (d Dir) Database() string { return d.Path("postern.db") }
 
+// Fleet says which PostgreSQL database a replica uses.
+func (d Dir) Fleet() string { return d.Path("fleet") }
+
+// InFleet reports whether the folder is a replica's. A SQLite file comes first:
+// it is the last thing that a move takes away, and a restore puts one back.
+func (d Dir) InFleet() bool { return d.Has(d.Fleet()) && !d.Has(d.Database()) }
+
 // ControlSocket is the person's door.
 func (d Dir) ControlSocket() string { return d.Path("control.sock") }
 
@@ -58,7 +65,9 @@ func (d Dir) AgentToken(agent string) string { return d.Path("agents", agent+".t
 func (d Dir) Logs() string { return d.Path("logs") }
 
 // Initialised reports whether the folder holds an installation, whole or not.
-func (d Dir) Initialised() bool { return d.Has(d.Database()) || d.Has(d.Path("anchored.json")) }
+func (d Dir) Initialised() bool {
+	return d.Has(d.Database()) || d.Has(d.Fleet()) || d.Has(d.Path("anchored.json"))
+}
 
 // Has reports whether there is, or may be, a file at path.
 func (Dir) Has(path string) bool {

@@ -72,17 +72,16 @@ func (d *Desk) Grant(ctx context.Context, s Signed[receipt.Grant], request strin
 		return g, err
 	}
 	asking = slices.DeleteFunc(asking, func(r *approval.Request) bool { return r.Tier == config.TierNone || r.Tier != g.Tier })
-	err = d.event(ctx, receipt.PurposeGrant, s.Subject, s.Proof, d.Spend(s.Proof, func(tx *store.Tx) (err error) {
-		for _, r := range asking {
-			err = errors.Join(err, d.Requests.Overtake(tx, r.Action))
-		}
-		return err
-	}))
-	if err != nil {
-		return g, err
-	}
 	defer d.Requests.Wake()
-	return d.Grants.Allow(g)
+	return d.Grants.Give(g, s.Subject, s.Proof, func(publish func(*store.Tx) error) error {
+		return d.event(ctx, receipt.PurposeGrant, s.Subject, s.Proof, d.Spend(s.Proof, func(tx *store.Tx) error {
+			err := publish(tx)
+			for _, r := range asking {
+				err = errors.Join(err, d.Requests.Overtake(tx, r.Action))
+			}
+			return err
+		}))
+	})
 }
 
 func (d *Desk) scopeToRequest(ctx context.Context, g *grant.Grant, signed receipt.Grant, person receipt.Person, request string) error {
@@ -103,9 +102,13 @@ func (d *Desk) scopeToRequest(ctx context.Context, g *grant.Grant, signed receip
 // Lock ends every grant, and returns those that were live. They end even if the
 // lock cannot be logged.
 func (d *Desk) Lock(ctx context.Context) ([]grant.Grant, error) {
-	ended := d.Grants.Lock()
+	ended, withdraw := d.Grants.LockFleet()
 	defer d.Requests.Wake()
-	return ended, d.Note(ctx, "lock", endedGrants(ended), nil)
+	err := d.Note(ctx, "lock", endedGrants(ended), withdraw)
+	if err != nil && withdraw != nil {
+		err = errors.Join(err, d.DB.Write(ctx, store.Synced, withdraw))
+	}
+	return ended, err
 }
 
 func (d *Desk) endGrants(ctx context.Context, match func(grant.Grant) bool) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/control"
 	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/fleet"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/grant"
 	"github.com/postern/postern/internal/home"
@@ -31,6 +32,7 @@ import (
 	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/store"
+	"github.com/postern/postern/receipt"
 )
 
 // version is set when a release is built.
@@ -52,12 +54,16 @@ type Options struct {
 	Create bool        // make the state if there is none
 	Stderr io.Writer   // gets the log too; may be nil
 	Clock  grant.Clock // nil is the machine's
+	// Join signs for the log of a replica that has none yet.
+	Join func(*receipt.LogKey) (*receipt.Proof, error)
 }
 
 // Service is an open installation.
 type Service struct {
 	*operator.Desk
 
+	member   fleet.Member    // zero outside a fleet
+	follower *fleet.Follower // nil outside a fleet
 	logs     *logFile
 	notifier *notice.Notifier
 	closers  []func() error // run last first
@@ -87,10 +93,32 @@ func Open(ctx context.Context, dir home.Dir, options Options) (_ *Service, err e
 		return nil, errors.Join(err, s.Close())
 	}
 	s.openGate(options)
-	if err := s.Authority.Refresh(ctx); err != nil {
+	if err := s.catchUp(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// catchUp takes in what has been signed and, in a fleet, goes on doing so.
+func (s *Service) catchUp(ctx context.Context) (err error) {
+	if !s.DB.Shared() {
+		return s.Authority.Refresh(ctx)
+	}
+	if s.follower, err = fleet.Follow(ctx, s.Desk, s.member); err == nil {
+		s.closers = append(s.closers, func() error {
+			s.follower.Close()
+			return nil
+		})
+	}
+	return err
+}
+
+// current returns an error unless the service is up to date with its fleet, or has none.
+func (s *Service) current(ctx context.Context) error {
+	if s.follower == nil {
+		return nil
+	}
+	return s.follower.Current(ctx)
 }
 
 // openStore opens what remembers.
@@ -99,13 +127,20 @@ func (s *Service) openStore(ctx context.Context, options Options) (err error) {
 	if options.Clock != nil {
 		s.Now = func() time.Time { return options.Clock().Wall }
 	}
-	if s.Home.Initialised() && !s.Home.Has(s.Home.Database()) {
+	inFleet, target := s.Home.InFleet(), s.Home.Database()
+	if !inFleet && s.Home.Initialised() && !s.Home.Has(s.Home.Database()) {
 		return errors.New("postern.db is missing: put it back or run `postern restore`")
 	}
-	if s.Key, err = secret.LoadKey(s.Home, options.Create); err != nil {
+	if s.Key, err = secret.LoadKey(s.Home, options.Create && !inFleet); err != nil {
 		return err
 	}
-	if s.DB, err = store.Open(ctx, s.Home.Database()); err != nil {
+	if inFleet {
+		if s.member, err = fleet.Load(s.Home, s.Key); err != nil {
+			return err
+		}
+		target = s.member.URL
+	}
+	if s.DB, err = store.Open(ctx, target); err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.DB.Close)
@@ -115,7 +150,9 @@ func (s *Service) openStore(ctx context.Context, options Options) (err error) {
 	s.logs = &logFile{dir: s.Home.Logs(), also: options.Stderr}
 	s.closers = append(s.closers, s.logs.Close)
 	s.Log = slog.New(redact.Handler(slog.NewJSONHandler(s.logs, nil), s.Secrets.Redactor))
-	s.Ledger, err = ledger.Open(ctx, s.DB, s.Key, ledger.Options{AnchorFile: s.Home.Path(operator.AnchorFile), Log: s.Log, Now: s.Now})
+	s.Ledger, err = ledger.Open(ctx, s.DB, s.Key, ledger.Options{
+		Replica: s.member.Replica, Join: options.Join, AnchorFile: s.Home.Path(operator.AnchorFile), Log: s.Log, Now: s.Now,
+	})
 	if err != nil {
 		return err
 	}

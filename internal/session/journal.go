@@ -112,6 +112,7 @@ func (s *Session) nextRow(tx *store.Tx) (int64, error) {
 	err := tx.QueryRow(`UPDATE sessions SET head = GREATEST(head + 1, $1) WHERE id = $2 AND epoch = $3 RETURNING head`,
 		max(s.head+1, now), s.ID, s.epoch).Scan(&n)
 	if errors.Is(err, store.ErrNoRows) {
+		s.stale.Store(true)
 		return 0, ErrClosed
 	}
 	return n, err
@@ -229,6 +230,7 @@ func (s *Session) catchUp(q querier, textsFrom int64) error {
 	defer s.mu.Unlock()
 	for _, c := range changes {
 		if s.seen == seen || c.n > s.seen { // another call may have caught up meanwhile
+			s.foreign++
 			s.state.apply(c.Change)
 			s.savedDirt, s.savedTier = s.savedDirt || c.Taint, max(s.savedTier, c.Tier)
 		}

@@ -37,7 +37,7 @@ func (st *Store) Erase(tx *store.Tx, id string, now time.Time) error {
 	}
 	_, errJournal := tx.Exec(`DELETE FROM journal WHERE session = $1`, id)
 	_, errResults := tx.Exec(`UPDATE idempotency_keys SET result = NULL WHERE session = $1`, id)
-	if err := errors.Join(errJournal, errResults); err != nil {
+	if err := errors.Join(errJournal, errResults, st.announce(tx, id, 1)); err != nil {
 		return err
 	}
 	_, err = tx.Exec(`UPDATE sessions SET content_key = $1, snapshot = $2, folded = $3, epoch = epoch + 1, erased_at = $4 WHERE id = $5`,
@@ -105,13 +105,16 @@ func (st *Store) prune(ctx context.Context, id string, arguments, texts int64) e
 		return err
 	}
 	return st.db.Write(ctx, store.Written, func(tx *store.Tx) error {
+		// Another replica's copy that has not seen these rows must be read afresh.
+		_, errMark := tx.Exec(`UPDATE sessions SET pruned = COALESCE((SELECT MAX(n) FROM journal WHERE session = $1 AND n < $2 AND n <= $3), pruned)
+			WHERE id = $1`, id, min(arguments, texts), folded)
 		_, errRows := tx.Exec(`DELETE FROM journal WHERE session = $1 AND n < $2 AND n <= $3`, id, min(arguments, texts), folded)
 		_, errArguments := tx.Exec(`UPDATE journal SET arguments = NULL, receipt_id = NULL WHERE session = $1 AND n < $2 AND receipt_id IS NOT NULL`, id, arguments)
 		dropped, errTexts := tx.Exec(`UPDATE journal SET text = NULL WHERE session = $1 AND n < $2 AND text IS NOT NULL`, id, texts)
 		if dropped > 0 {
 			st.dropIdle(id)
 		}
-		return errors.Join(errRows, errArguments, errTexts)
+		return errors.Join(errMark, errRows, errArguments, errTexts)
 	})
 }
 

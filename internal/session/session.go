@@ -68,6 +68,7 @@ type Session struct {
 	mu        sync.Mutex
 	state     state
 	seen      int64 // the last row that was read from the store
+	foreign   int64 // counts the rows of other replicas that were applied
 	savedTier config.Tier
 	savedDirt bool // the taint is in the store
 
@@ -82,13 +83,18 @@ type Session struct {
 func (s *Session) Update(decide func(policy.Session) Change) Change {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	change := decide(policy.Session{
+	change := decide(s.view())
+	change.foreign = s.foreign
+	s.state.apply(change)
+	return change
+}
+
+func (s *Session) view() policy.Session {
+	return policy.Session{
 		ID: s.ID, Agent: s.Agent, Peer: s.Peer, Channel: s.Channel,
 		Facts: s.state.Facts, Tainted: s.state.Tainted, Calls: s.state.Calls,
 		Plan: s.state.Plan, TierRead: s.state.TierRead, Origin: s.state.origin,
-	})
-	s.state.apply(change)
-	return change
+	}
 }
 
 // Apply is Update for a change that does not depend on the state.

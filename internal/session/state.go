@@ -32,6 +32,8 @@ type Change struct {
 	Plan   map[string]int64 `json:"plan,omitzero"` // replaces the plan unless nil
 
 	Records []origin.Record `json:"-"`
+
+	foreign int64 // Session.foreign when Update made it
 }
 
 // Then returns the change that does c and then next.

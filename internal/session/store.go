@@ -23,8 +23,9 @@ import (
 
 // Store keeps sessions, the recently used ones in memory.
 type Store struct {
-	db  *store.DB
-	key *secret.Key // wraps each session's own key
+	db     *store.DB
+	key    *secret.Key // wraps each session's own key
+	writer int64       // tells this process's endings from other replicas'
 
 	mu     sync.Mutex
 	cached map[string]*slot
@@ -40,7 +41,7 @@ type slot struct {
 
 // NewStore returns the sessions in db.
 func NewStore(db *store.DB, master *secret.Key) *Store {
-	return &Store{db: db, key: master.Derive("session keys"), cached: map[string]*slot{}}
+	return &Store{db: db, key: master.Derive("session keys"), writer: mathrand.Int64(), cached: map[string]*slot{}}
 }
 
 // NewID returns an identifier for a session.
@@ -197,19 +198,22 @@ func (s *Session) load(q querier, id string, textsFrom int64) (err error) {
 // refresh brings a cached session up to date with what other replicas stored.
 // It returns ErrClosed if this copy must be replaced.
 func (s *Session) refresh(q querier) error {
-	var head, epoch int64
-	err := q.QueryRow(`SELECT head, epoch FROM sessions WHERE id = $1`, s.ID).Scan(&head, &epoch)
-	if errors.Is(err, store.ErrNoRows) || err == nil && epoch != s.epoch {
-		s.stale.Store(true)
-		return ErrClosed
-	}
+	var head, epoch, pruned int64
+	err := q.QueryRow(`SELECT head, epoch, pruned FROM sessions WHERE id = $1`, s.ID).Scan(&head, &epoch, &pruned)
 	s.mu.Lock()
 	seen := s.seen
 	s.mu.Unlock()
+	if errors.Is(err, store.ErrNoRows) || err == nil && (epoch != s.epoch || pruned > seen) {
+		s.stale.Store(true)
+		return ErrClosed
+	}
 	if err != nil || head <= seen {
 		return err
 	}
-	if err := s.catchUp(q, seen); err != nil {
+	if err := s.catchUp(q, seen); errors.Is(err, errDamaged) { // or erased just now, and under a new key
+		s.stale.Store(true)
+		return ErrClosed
+	} else if err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -259,6 +263,9 @@ func (st *Store) Info(ctx context.Context, id string) (info Info, err error) {
 // Close ends a session. Its content stays until retention or erasure.
 func (st *Store) Close(tx *store.Tx, id string, now time.Time) error {
 	st.drop(tx, id)
-	_, err := tx.Exec(`UPDATE sessions SET closed_at = $1, epoch = epoch + 1 WHERE id = $2 AND closed_at = 0`, now.UnixMicro(), id)
-	return err
+	n, err := tx.Exec(`UPDATE sessions SET closed_at = $1, epoch = epoch + 1 WHERE id = $2 AND closed_at = 0`, now.UnixMicro(), id)
+	if err != nil || n == 0 {
+		return err
+	}
+	return st.announce(tx, id, 0)
 }

@@ -1,0 +1,12 @@
+package control
+
+import (
+	"context"
+
+	"github.com/postern/postern/internal/operator"
+)
+
+// Move logs an operator's consent to moving the state into PostgreSQL.
+var Move = action("/store/move", func(ctx context.Context, b *Backend, in operator.Signed[operator.Move]) error {
+	return b.Act(ctx, in.Proof, operator.PurposeMove, in.Subject, nil)
+})
