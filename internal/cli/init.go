@@ -22,16 +22,19 @@ func init() { register(groupSetUp, initCommand) }
 
 func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "init [--from CLIENT_FILE]",
+		Use:   "init [--from CLIENT_FILE] [--store URL]",
 		Short: "Make the state, its first operator and ./postern.yaml; import a client's servers",
 		Long: "Init makes whatever is missing, and offers to import the MCP settings that it finds.\n" +
 			"An import shows its list first. Once you confirm, it stores the credentials, starts each\n" +
-			"server to list its tools, and adds it to postern.yaml. It changes no client file.",
-		Example: "  postern init\n  postern init --from .mcp.json\n  postern init --from ~/.codex/config.toml",
+			"server to list its tools, and adds it to postern.yaml. It changes no client file.\n" +
+			"With --store it starts a fleet, joins one, or moves this installation into one.",
+		Example: "  postern init\n  postern init --from .mcp.json\n  postern init --from ~/.codex/config.toml\n" +
+			"  postern init --store postgres://postern@db.example.com/postern",
 		Args:    cobra.NoArgs,
 	}
 	p := proofFlags(cmd)
 	from := cmd.Flags().String("from", "", "import `FILE`, the MCP settings of Claude Code, Claude Desktop, Cursor, VS Code, Codex or Gemini CLI")
+	storeURL := cmd.Flags().String("store", "", "keep the state in the PostgreSQL database at `URL`, which replicas share")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		places, err := clients.Here()
 		var file *clients.File
@@ -43,6 +46,11 @@ func initCommand() *cobra.Command {
 		}
 		if file != nil && len(file.Entries) == 0 && file.Client != clients.ClaudeCode {
 			return fmt.Errorf("%s lists no MCP servers: run `postern init` to see the files that do", *from)
+		}
+		if cmd.Flags().Changed("store") {
+			if established, err := useStore(p, *storeURL); err != nil || established && file == nil {
+				return err
+			}
 		}
 		c, fresh, err := install(p)
 		if err != nil {

@@ -65,7 +65,7 @@ type Options struct {
 	// no two running processes may share it.
 	Replica string
 	// Join is called if Replica has no log yet and the database has others. It
-	// returns an operator's proof, already checked, for the new log's key.
+	// returns an operator's proof of the new log's key, which Open checks.
 	Join func(*receipt.LogKey) (*receipt.Proof, error)
 	// AnchorFile, in the state folder, remembers the last anchored checkpoints
 	// and where they went. Without it nothing is anchored.
@@ -196,11 +196,9 @@ func (l *Ledger) create(ctx context.Context) error {
 	if err := l.db.QueryRow(ctx, "SELECT count(*) FROM ledger_logs").Scan(&others); err != nil {
 		return err
 	}
+	var known int64
 	if others > 0 {
-		if l.opts.Join == nil {
-			return ErrNotJoined
-		}
-		if first.Proof, err = l.opts.Join(public); err != nil {
+		if known, err = l.join(ctx, first); err != nil {
 			return err
 		}
 	}
@@ -208,8 +206,33 @@ func (l *Ledger) create(ctx context.Context) error {
 		if err := l.addLog(tx, private, first.Proof != nil); err != nil {
 			return err
 		}
-		return l.add(tx, first)
+		if err := l.add(tx, first); err != nil || first.Control == known {
+			return err
+		}
+		return errors.New("the policy or the people changed meanwhile: try again")
 	})
+}
+
+// join gets the proof for a new replica's first entry, and checks it against the
+// control entries, whose number it returns. A bad one would stop every replica.
+func (l *Ledger) join(ctx context.Context, first *receipt.Entry) (known int64, err error) {
+	if l.opts.Join == nil {
+		return 0, ErrNotJoined
+	}
+	if first.Proof, err = l.opts.Join(first.LogKey); err != nil {
+		return 0, err
+	}
+	entries, err := l.Control(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var roster receipt.Roster
+	for _, e := range entries {
+		if err := roster.Apply(e); err != nil {
+			return 0, fmt.Errorf("%w: %w", ErrAltered, err)
+		}
+	}
+	return int64(len(entries)), roster.Admit(first)
 }
 
 func (l *Ledger) addLog(tx *store.Tx, private string, joining bool) (err error) {

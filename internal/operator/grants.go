@@ -75,7 +75,12 @@ func (d *Desk) Grant(ctx context.Context, s Signed[receipt.Grant], request strin
 	defer d.Requests.Wake()
 	return d.Grants.Give(g, s.Subject, s.Proof, func(publish func(*store.Tx) error) error {
 		return d.event(ctx, receipt.PurposeGrant, s.Subject, s.Proof, d.Spend(s.Proof, func(tx *store.Tx) error {
-			err := publish(tx)
+			// The signer chooses the id, and a log with two grants of one id does not verify.
+			n, err := tx.Exec(`INSERT INTO nonces (nonce, at) VALUES ($1, $2) ON CONFLICT DO NOTHING`, "grant "+g.ID, d.Now().UnixMicro())
+			if err == nil && n == 0 {
+				return errors.New("another grant has had this id: ask for a new one")
+			}
+			err = errors.Join(err, publish(tx))
 			for _, r := range asking {
 				err = errors.Join(err, d.Requests.Overtake(tx, r.Action))
 			}
