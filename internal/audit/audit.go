@@ -151,11 +151,12 @@ func Unopened(dir home.Dir, version string, level Level, why error) *Report {
 		switch {
 		case c.id == "LS-01":
 			f = files
+			f.note("the service does not start: %v", why)
 		case c.id == "GEN-05" && !explained:
 			f.fail("do as the message says; `postern restore` brings back a backup", "the state cannot be opened: %v", why)
 			return f
 		}
-		f.skip("the service does not start, so nothing could be tried on it: %v", why)
+		f.skip("the service does not start, so it could not be tried")
 		return f
 	})
 }

@@ -129,6 +129,8 @@ func (a *auditor) refuse(ctx context.Context, f *findings, doors []door, attempt
 			switch status, body, err := d.send(ctx, try); {
 			case err != nil:
 				f.skip("%s did not answer %s: %v", d.name, try.what, err)
+			case status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable:
+				f.skip("%s was too busy to judge %s (%d)", d.name, try.what, status)
 			case !slices.Contains(try.want, status):
 				f.fail(mendProgram, "%s answered %s with %d, not %d", d.name, try.what, status, try.want[0])
 			case try.token != "" && strings.Contains(body, try.token) || strings.Contains(body, string(a.Home)):

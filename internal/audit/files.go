@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"fmt"
 	"io/fs"
 	"iter"
 	"maps"
@@ -101,23 +102,34 @@ func (a *auditor) filesArePrivate(_ context.Context, f *findings) {
 }
 
 func (a *auditor) noInlineCredentials(_ context.Context, f *findings) {
-	for _, s := range a.servers {
-		settings := map[string]string{"args": strings.Join(s.Args, " "), "url": s.URL}
-		for name, value := range s.Env {
-			settings["env."+name] = value
-		}
-		for name, value := range s.Headers {
-			settings["headers."+name] = value
-		}
-		for _, key := range slices.Sorted(maps.Keys(settings)) {
-			found := a.Secrets.Redactor().Inspect(wire.Quote(settings[key]))
-			if (found.Credential || found.StoredSecret) && !strings.Contains(settings[key], strings.TrimSuffix(config.SecretRef(""), "}")) {
-				f.fail("store it with `postern secret set NAME` and write "+config.SecretRef("NAME")+" in its place"+reapply,
-					"the config file held a credential in plain text, in %s of server %s", key, s)
-			}
+	// With its name beside it, even a weak password shows as a credential.
+	look := func(where, name, value string) {
+		text := name + value
+		if value != "" && !strings.Contains(value, "${secret:") && a.Secrets.Redactor().String(text) != text {
+			f.fail("store it with `postern secret set NAME` and write "+config.SecretRef("NAME")+" in its place"+reapply,
+				"the config file held a credential in plain text, in %s", where)
 		}
 	}
-	f.otherwise("no server's settings hold a recognisable credential in plain text")
+	for _, s := range a.servers {
+		of := " of server " + s.String()
+		look("the url"+of, "", s.URL)
+		for i, arg := range s.Args {
+			look(fmt.Sprintf("args.%d%s", i, of), "", arg)
+		}
+		for _, name := range slices.Sorted(maps.Keys(s.Env)) {
+			look("env."+name+of, name+"=", s.Env[name])
+		}
+		for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
+			look("headers."+name+of, name+": ", s.Headers[name])
+		}
+		if s.OAuth != nil {
+			look("oauth.client_secret"+of, "client_secret=", s.OAuth.ClientSecret)
+		}
+	}
+	for i, hook := range a.Authority.Settings().Notify.Webhooks {
+		look(fmt.Sprintf("notify.webhooks.%d.secret", i), "secret=", hook.Secret)
+	}
+	f.otherwise("no setting holds a recognisable credential in plain text")
 }
 
 // storedSecrets yields the operator's secrets, but for those so like ordinary

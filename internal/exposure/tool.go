@@ -86,6 +86,9 @@ func describe(t *policy.Tool, s server) Tool {
 		d.Vouches = append(d.Vouches, t.Label.Vouch[valueType]...)
 	}
 	arguments := t.Arguments()
+	if s.hooked() {
+		arguments = slices.DeleteFunc(arguments, func(a policy.Argument) bool { return derived(t.Name, a) })
+	}
 	d.Runs = runs(t, arguments, allows)
 	if s.Builtin == config.BuiltinMemory && memory.NeedsApproval(t.Name) && d.Runs.Unattended() {
 		d.Runs = RunsApproved
@@ -102,6 +105,16 @@ func describe(t *policy.Tool, s server) Tool {
 		d.Steerable = true // choosing to call it is all the steering there is
 	}
 	return d
+}
+
+// derived reports whether an argument of one of the hook's tools only restates
+// the file or the command that the model chose.
+func derived(tool string, a policy.Argument) bool {
+	chosen := "command"
+	if tool == claude.ToolRead || tool == claude.ToolWrite {
+		chosen = "files"
+	}
+	return a.Path != chosen && a.Role != policy.RoleGuarded
 }
 
 func unconditional(r config.Rule) bool {
@@ -157,6 +170,8 @@ func checkOn(a policy.Argument, effect config.Effect, runs Runs, allows []config
 		return "its links must be vouched for"
 	case len(allows) == 0 && effect == config.EffectSend:
 		return "a person is asked if it is given"
+	case len(allows) == 0 && effect == config.EffectDestroy:
+		return "a person is asked unless the user named the target"
 	case len(allows) > 0 && !slices.ContainsFunc(allows, func(r config.Rule) bool { return !reads(r, a.Path) }):
 		return "an allow rule tests it"
 	}

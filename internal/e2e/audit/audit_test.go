@@ -37,7 +37,7 @@ func ordinary(t *testing.T) string {
 servers:
   support:
     command: %s
-    env: {API_KEY: "${secret:support}"}
+    env: {API_KEY: "${secret:support}", TOKEN_FILE: /srv/app/token.json, AUTH_MODE: oauth2-device, MAX_TOKENS: "100000"}
     sandbox: {write: [%s], network: ["mail.example.com:443"]}
     tools:
       search_tickets: {effect: read}

@@ -39,6 +39,7 @@ func TestAWeakConfigFails(t *testing.T) {
 		{"an allow rule with no test", server("", "refund: {effect: destroy}") + "rules: [{name: all, tool: s.refund, decision: allow}]", "TB-02"},
 		{"a send to anyone", server("", "email_customer: {effect: send}") + "rules: [{name: all, tool: s.*, when: session.agent == 'local', decision: allow}]", "TB-02 TB-04"},
 		{"a credential in the file", server("env: {API_KEY: "+storedSecret+"},", reads), "LS-01"},
+		{"a weak password in the file", server("env: {PASSWORD: postgres},", reads), "LS-01"},
 		{"memory that vouches", "servers:\n  m: {builtin: memory, tools: {recall: {effect: read, vouch: {email: $.email}}}}", "LS-03"},
 		{"endless retention", "retention: {arguments: 36500d}", "LS-04"},
 		{"every proxy believed", "listen: {proxies: [0.0.0.0/0]}", "CP-03"},
