@@ -54,6 +54,12 @@ func mailbox(s string) (string, error) {
 	if name = norm.NFKC.String(name); strings.ContainsAny(name, `@<>\:`) || strings.Contains(name, "=?") {
 		return "", errors.New("its display name could be read as another address")
 	}
+	// The recipient sees the name, and no guard on content reads it.
+	for _, link := range Links(name) {
+		if host, _ := domain(link); strings.ContainsAny(link, "/?#") || strings.HasPrefix(host, "www.") && !strings.HasSuffix(addr, "@"+host[len("www."):]) {
+			return "", errors.New("its display name holds a link")
+		}
+	}
 	return addr, nil
 }
 

@@ -32,6 +32,7 @@ func Links(text string) iter.Seq2[Type, string] {
 				return
 			}
 		}
+		markupLinks(text, yield)
 	}
 }
 
@@ -54,6 +55,9 @@ func wordLinks(word string, yield func(Type, string) bool) bool {
 	for word != "" {
 		end, skip := pieceEnd(word, markdown)
 		piece := word[:end]
+		if link := pastQuote(word, end); link != "" && !yield(URL, link) {
+			return false
+		}
 		for rest := piece; ; {
 			t, s := pieceLink(rest, target)
 			if s == "" {
@@ -74,6 +78,21 @@ func wordLinks(word string, yield func(Type, string) bool) bool {
 		word = word[end+skip:]
 	}
 	return true
+}
+
+// pastQuote returns the link in a word such as https://a.example"b@c.example,
+// whose first piece a client may take for part of a user name.
+func pastQuote(word string, end int) string {
+	piece := word[:end]
+	start := strings.LastIndex(piece, "://")
+	if start < 0 || strings.ContainsAny(piece[start+len("://"):], "/?#") {
+		return ""
+	}
+	rest := word[end:min(len(word), end+limits.ValueBytes)]
+	if i := strings.IndexAny(rest, "/?#<@"); i >= 0 && rest[i] == '@' || i < 0 && len(rest) == limits.ValueBytes {
+		return word[start+len("://"):]
+	}
+	return ""
 }
 
 // pieceEnd returns where the first piece ends, and the length of what ends it.

@@ -27,8 +27,8 @@ const (
 	fnvStart = 2166136261
 	fnvPrime = 16777619
 
-	// shortValue is the longest string that is also remembered with its spaces
-	// and punctuation left out, as a server might store an account number.
+	// shortValue is the most letters and digits of a string that is also remembered
+	// without its spaces and punctuation, as a server might store an account number.
 	shortValue = 128
 )
 
@@ -83,15 +83,30 @@ var wordBytes = func() (table [256]byte) {
 // pair returns the digest of two joined words.
 func pair(first, second uint32) uint32 { return (first*fnvPrime+1)*fnvPrime ^ second }
 
-// squashed returns the digest that s would have as a single word.
-func squashed(s string) uint32 {
-	h := uint32(fnvStart)
+// squashed returns the digest that s would have as a single word, if it is short.
+func squashed(s string) (digest uint32, short bool) {
+	h, n := uint32(fnvStart), 0
 	for _, r := range s {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			h = (h ^ uint32(unicode.ToLower(r))) * fnvPrime
+			if h, n = (h^uint32(unicode.ToLower(r)))*fnvPrime, n+1; n > shortValue {
+				return 0, false
+			}
 		}
 	}
-	return h
+	return h, true
+}
+
+// tidied adds a short string as a server might store it: as one word, in plain
+// letters, or as a number without its leading zeros.
+func (l *digestList) tidied(s string) {
+	if _, short := squashed(s); !short {
+		return
+	}
+	for _, form := range []string{s, norm.NFKC.String(s), strings.TrimLeft(s, "0+ ")} {
+		if d, short := squashed(form); short {
+			l.add(d)
+		}
+	}
 }
 
 // digestList collects digests, leaving out most repeats.
@@ -120,9 +135,7 @@ func digests(texts []string) []uint32 {
 	for _, s := range texts {
 		l.list = slices.Grow(l.list, len(s)/8+2)
 		eachWord(s, l.word)
-		if len(s) <= shortValue {
-			l.add(squashed(s))
-		}
+		l.tidied(s)
 		if !strings.Contains(s, "%") && !strings.Contains(s, "&#") && !strings.Contains(s, `\u`) {
 			continue
 		}
@@ -250,12 +263,17 @@ func (f *filter) holds(s string) bool {
 	eachWord(s, func(d uint32, joined bool) {
 		all, last = all && f.has(d) && (!joined || f.has(pair(last, d))), d
 	})
-	return all || f.has(squashed(s))
+	return all || f.hasSquashed(s)
 }
 
 // composes reports whether every word of s was supplied, in whatever order.
 func (f *filter) composes(s string) bool {
 	all := true
 	eachWord(s, func(d uint32, _ bool) { all = all && f.has(d) })
-	return all || f.has(squashed(s))
+	return all || f.hasSquashed(s)
+}
+
+func (f *filter) hasSquashed(s string) bool {
+	d, short := squashed(s)
+	return short && f.has(d)
 }

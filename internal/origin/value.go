@@ -94,7 +94,24 @@ func HostOf(s string) (string, error) {
 		}
 	}
 	u, err := splitURL(s)
+	if holdsAddress(u.rest) {
+		return "", errors.New("it could be read as an email address at another host")
+	}
 	return u.host, err
+}
+
+// holdsAddress reports whether a mailer could find a domain after an @ in the
+// path or query of a URL. /@name and /package@1.2.3 have none.
+func holdsAddress(rest string) bool {
+	_, rest, _ = strings.Cut(rest, "@")
+	for after := range strings.SplitSeq(rest, "@") {
+		after, _, _ = strings.Cut(after, "/")
+		_, top, dotted := strings.Cut(after, ".")
+		if strings.ContainsAny(after, "[( \t\r\n") || !isASCII(after) || dotted && strings.Trim(top, "0123456789.") != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // Under reports whether the clean path p is folder or lies inside it.

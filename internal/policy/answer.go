@@ -25,27 +25,43 @@ func (p *Policy) DecideAnswer(in Input, answer Value) Verdict {
 		c.find(Deny, CodeArguments, "", "the answer must be one JSON object that repeats no name")
 		return c.finish()
 	}
-	_, elicited := answers["action"].(string)
-	if _, sampled := answers["role"].(string); elicited || sampled {
-		answers = map[string]any{"answer": answers}
-	}
 	c.find(Allow, CodeEffect, "answer", "the answer adds nothing that needs a person")
 	c.checkCarries()
+	// The client chooses the members, so they cannot say which of the two shapes this is.
+	if slices.ContainsFunc(sortedKeys(answers), func(name string) bool { _, ok := answers[name].(map[string]any); return !ok }) {
+		c.checkAnswer(answers)
+	}
 	for _, name := range sortedKeys(answers) {
 		one, _ := answers[name].(map[string]any)
-		if err := c.Tool.checkNames(one, nil, nil); err != nil {
-			c.find(Deny, CodeArguments, "", "%v", err)
-		}
-		for key, v := range one {
-			form, isForm := v.(map[string]any)
-			if isForm && fold(key) == "content" && one["action"] != nil {
-				c.checkForm(form)
-			} else if fold(key) == "content" {
-				c.checkSample(v)
-			}
-		}
+		c.checkAnswer(one)
 	}
 	return c.finish()
+}
+
+func (c *call) checkAnswer(one map[string]any) {
+	if err := c.Tool.checkNames(one, nil, nil); err != nil {
+		c.find(Deny, CodeArguments, "", "%v", err)
+	}
+	keys := sortedKeys(one)
+	sampled := one["role"] != nil && !slices.ContainsFunc(keys, func(key string) bool { return fold(key) == "action" })
+	for _, key := range keys {
+		if fold(key) != "content" {
+			continue
+		}
+		if form, isForm := one[key].(map[string]any); isForm && !sampled {
+			c.checkForm(form)
+		} else {
+			c.checkSample(one[key])
+		}
+	}
+}
+
+// budgeted reports whether a form's field holds an amount that a budget sums.
+func (t *Tool) budgeted(name string, v any) (found bool) {
+	walk(v, location{{name: name}}, func(at location, _ any) {
+		found = found || slices.ContainsFunc(t.budgets, func(b budget) bool { return b.Sum != "" && (b.sum.covers(at) || b.sum.passes(at)) })
+	})
+	return found
 }
 
 func (c *call) checkSample(content any) {
@@ -75,7 +91,7 @@ func (c *call) checkForm(form map[string]any) {
 			continue
 		case t.bound(name):
 			c.find(Deny, CodeBound, "bind."+name, "field %s is set by the session and cannot be chosen", name)
-		case slices.ContainsFunc(t.budgets, func(b budget) bool { return b.Sum != "" && b.sum.covers(location{{name: name}}) }):
+		case t.budgeted(name, v):
 			c.find(Deny, CodeBudget, "budget."+name, "field %s counts against a budget; give it in the call's arguments", name)
 		case t.spelt[fold(name)] != nil:
 			merged[name], changed[name] = v, v

@@ -91,7 +91,7 @@ func TestRulesSeeTheSession(t *testing.T) {
 
 	f = start(t, "{effect: read}", rules("deny", `!inDomain(args.to, "example.com") || host(args.to) == "admin.example.com"`))
 	f.allows(`{"to":"https://a.EXAMPLE.com:8/x"}`, `{"to":"Ann <a@example.com>"}`)
-	f.denies(policy.CodeRule, `{"to":"https://evilexample.com"}`, `{"to":"https://evil.example/@example.com"}`, `{"to":"Admin.example.com."}`)
+	f.denies(policy.CodeRule, `{"to":"https://evilexample.com"}`, `{"to":"https://evil.example/example.com"}`, `{"to":"Admin.example.com."}`)
 	f.denies(policy.CodeRuleFailed, `{"to":"https://example.com@evil.example"}`, `{"to":"a@example.com,e@evil.example"}`)
 }
 

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/text/unicode/norm"
 
@@ -16,6 +17,23 @@ import (
 // rooted reports whether a path means the same from any folder.
 func rooted(name string) bool {
 	return path.IsAbs(name) || name == "~" || strings.HasPrefix(name, "~/")
+}
+
+// othersHome reports whether a path starts with ~user, which only some servers expand.
+func othersHome(name string) bool {
+	first, _, _ := strings.Cut(name, "/")
+	user, ok := strings.CutPrefix(first, "~")
+	return ok && user != "" && unicode.IsLetter(rune(user[0])) && strings.Trim(strings.ToLower(user), "abcdefghijklmnopqrstuvwxyz0123456789._-") == ""
+}
+
+// withoutScheme returns the path in a file: URL, and anything else as it is.
+func withoutScheme(name string) string {
+	if len(name) > len("file:") && strings.EqualFold(name[:len("file:")], "file:") {
+		if u, err := url.Parse(name); err == nil && u.Path != "" {
+			return u.Path
+		}
+	}
+	return name
 }
 
 // bases returns the folders from which the server might take a relative path.
@@ -39,19 +57,24 @@ func (c *call) bases() []string {
 // for one that cannot be resolved. Some servers cancel link/.. before they look
 // at the disk; the kernel follows the link first.
 func (c *call) readings(written string) []string {
-	if u, err := url.Parse(written); err == nil && u.Scheme == "file" && u.Path != "" {
-		written = u.Path
+	var files, starts []string
+	if othersHome(written) {
+		files = append(files, "")
 	}
-	starts := []string{written}
-	if !rooted(written) {
-		if bases := c.bases(); len(bases) > 0 {
-			starts = nil
-			for _, base := range bases {
-				starts = append(starts, base+"/"+written)
-			}
+	name := withoutScheme(written)
+	if rooted(name) {
+		starts = append(starts, name)
+	}
+	// A server that knows neither file: nor ~ starts from its own folder, which .. leaves.
+	if !rooted(name) || !path.IsAbs(written) && slices.Contains(strings.Split(written, "/"), "..") {
+		bases := c.bases()
+		for _, base := range bases {
+			starts = append(starts, base+"/"+written)
+		}
+		if len(bases) == 0 {
+			starts = append(starts, "./"+written)
 		}
 	}
-	var files []string
 	for _, start := range starts {
 		files = append(files, c.resolve(start))
 		if clean := path.Clean(start); clean != start && rooted(clean) {
@@ -96,11 +119,17 @@ func (c *call) checkFiles() {
 		if written == "" || !t.mayBePath(at, written) {
 			return
 		}
-		if len(written) > limits.ValueBytes {
-			written = path.Clean(written) // the only way that a server could open it
-		}
-		if len(written) <= limits.ValueBytes {
-			c.checkFile(at, written)
+		// Some servers trim a path, and a long one can be opened only once it is shorter.
+		for _, name := range slices.Compact([]string{written, strings.TrimSpace(written)}) {
+			names := []string{name}
+			if len(name) > limits.ValueBytes {
+				names = []string{path.Clean(name), path.Clean(withoutScheme(name))}
+			}
+			for _, name := range names {
+				if name != "" && len(name) <= limits.ValueBytes {
+					c.checkFile(at, name)
+				}
+			}
 		}
 	})
 }
@@ -129,13 +158,17 @@ func (t *Tool) namedAsPath(at location) bool {
 }
 
 func (t *Tool) mayBePath(at location, s string) bool {
-	return t.namedAsPath(at) || !endsWith(at, prose) && !t.isContent(at) && !strings.Contains(s, "\n") &&
-		!strings.HasPrefix(s, "http://") && !strings.HasPrefix(s, "https://")
+	if named := t.namedAsPath(at); named || endsWith(at, prose) || t.isContent(at) {
+		return named
+	}
+	// Cleaned first, since .. can cancel what makes it look like text or a URL.
+	s = path.Clean(strings.TrimSpace(s))
+	return !strings.Contains(s, "\n") && !strings.HasPrefix(s, "http:/") && !strings.HasPrefix(s, "https:/")
 }
 
 func (c *call) checkFile(at location, written string) {
 	files := []string{path.Clean(written)}
-	if c.Tool.server.local() && (rooted(written) || strings.HasPrefix(written, "file:") || len(c.bases()) > 0) && c.withinLimit() {
+	if c.Tool.server.local() && (rooted(written) || withoutScheme(written) != written || len(c.bases()) > 0) && c.withinLimit() {
 		// A lone word is no file, unless it is a link or the argument's name says so.
 		word := !strings.ContainsAny(written, "/.") && !c.Tool.namedAsPath(at)
 		for _, file := range c.readings(written) {
@@ -184,21 +217,28 @@ func (c *call) postern(file string) bool {
 var runsCode = []string{
 	// Agents and their clients.
 	".mcp.json", "mcp.json", "mcp_config.json", "claude_desktop_config.json", ".claude", ".claude.json", "claude-code/managed-settings.json",
-	".codex", ".gemini", ".cursor", ".windsurf", ".codeium", ".continue", ".roo", ".kiro", "postern.yaml", "postern.yml",
+	".codex", ".gemini", ".cursor", ".windsurf", ".codeium", ".continue", ".roo", ".kiro", ".amazonq", "opencode.json", ".opencode", "postern.yaml", "postern.yml",
 	// Editors.
 	".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json", "user/settings.json", "user/tasks.json",
 	".vimrc", ".exrc", ".nvim.lua", ".vim", ".emacs", ".emacs.d", ".dir-locals.el", ".config/nvim", ".config/zed",
 	// Git, its hooks, and continuous integration.
-	".git", ".gitconfig", ".gitmodules", ".config/git", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml",
-	".github/workflows", ".gitlab-ci.yml",
+	".git", ".gitconfig", ".gitmodules", ".config/git", ".githooks", ".husky", ".pre-commit-config.yaml", ".hg", ".hgrc",
+	"lefthook.yml", ".lefthook.yml", "lefthook.yaml", ".lefthook.yaml", "lefthook-local.yml", ".lefthook-local.yml", ".lefthook",
+	".github/workflows", ".github/actions", ".github/hooks", ".gitlab-ci.yml", ".circleci",
 	// Shells and what they load.
 	".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout",
 	".cshrc", ".tcshrc", ".kshrc", ".config/fish", ".envrc", ".tmux.conf", ".ssh", ".local/bin",
+	".bashrc.d", ".bash_completion", ".zsh", ".oh-my-zsh", "mise.toml", ".mise.toml", ".config/mise",
+	// What tools read before they run or connect.
+	".curlrc", ".config/curlrc", ".wgetrc", ".gdbinit", ".lldbinit", ".docker/config.json", ".kube/config", ".aws/config",
 	// Package managers.
-	".npmrc", ".yarnrc", ".yarnrc.yml", ".cargo/config", ".cargo/config.toml", "pip.conf",
+	".npmrc", ".yarnrc", ".yarnrc.yml", ".cargo/config", ".cargo/config.toml", "pip.conf", ".pnpmfile.cjs",
 	// What starts at login.
 	".config/autostart", ".config/systemd", ".config/environment.d", ".xprofile", ".xinitrc", "library/launchagents", "library/launchdaemons",
 }
+
+// systemFolders are those from which the whole machine runs code or takes settings.
+var systemFolders = []string{"/etc", "/private/etc", "/var/spool/cron", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"}
 
 // RunsCode reports whether a clean path is, or is inside, a file or folder that
 // configures or runs code outside the sandbox. Case is ignored, as on macOS.
@@ -207,7 +247,7 @@ func RunsCode(file string) bool {
 		return false
 	}
 	file = "/" + fold(strings.TrimSpace(file)) + "/"
-	if strings.HasPrefix(file, "//etc/") || strings.HasPrefix(file, "//private/etc/") || strings.HasSuffix(file, ".code-workspace/") {
+	if slices.ContainsFunc(systemFolders, func(folder string) bool { return strings.HasPrefix(file, "/"+folder+"/") }) || strings.HasSuffix(file, ".code-workspace/") {
 		return true
 	}
 	// Moving a folder into the place of a listed file's parent writes that file.

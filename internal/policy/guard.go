@@ -30,14 +30,18 @@ func (c *call) checkGuards() (seen survey) {
 			return
 		}
 		guarded := false
+		_, isScalar := scalar(v)
 		for _, g := range t.guards {
-			if g.path.covers(at) {
+			// A server may take "a@b" for {"email": "a@b"}, or parse a string as JSON.
+			if g.path.covers(at) || isScalar && g.path.passes(at) {
 				guarded = true
 				c.checkGuard(g, at, v, &seen)
 			}
 		}
 		switch text, _ := v.(string); {
 		case guarded:
+		case t.server.Builtin == config.BuiltinClaudeCode && (at[0].name == "cwd" || at[0].name == "files"):
+			// A local path such as ~/src/example.com/app is no link.
 		case t.isContent(at):
 			c.checkLinks(at, text)
 			for _, s := range at[1:] {
@@ -105,6 +109,9 @@ func (c *call) checkLinks(at location, text string) {
 		if !c.withinLimit() {
 			return
 		}
+		if c.hookKnows(found) {
+			continue
+		}
 		values, err := origin.Normalize(t, found)
 		if err != nil {
 			c.unreadable("content", at, t, found, err)
@@ -116,6 +123,15 @@ func (c *call) checkLinks(at location, text string) {
 			}
 		}
 	}
+}
+
+// hookKnows reports whether what looks like a link in a call from the hook is a
+// host that its own guard judges, alone or as in host:path.
+func (c *call) hookKnows(found string) bool {
+	hosts, _ := c.args["hosts"].([]any)
+	host, _, _ := strings.Cut(found, ":")
+	return c.Tool.server.Builtin == config.BuiltinClaudeCode && slices.Contains(hosts, any(host)) &&
+		!strings.Contains(found, "@") && !strings.HasPrefix(found[len(host):], "://")
 }
 
 func (c *call) unreadable(rule string, at location, t origin.Type, text string, why error) {

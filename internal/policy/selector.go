@@ -76,6 +76,17 @@ func cutStep(s string) (next step, rest string, ok bool) {
 // something that holds it.
 func (s selector) covers(at location) bool { return matchSteps(s.steps, at, true) }
 
+// passes reports whether a location is on the way to what the selector names,
+// where an object was expected.
+func (s selector) passes(at location) bool {
+	for n := 1; n < len(s.steps) && s.steps[0].kind == stepName && s.steps[n-1].kind != stepDeep; n++ {
+		if matchSteps(s.steps[:n], at, false) {
+			return true
+		}
+	}
+	return false
+}
+
 // names reports whether it names exactly that value, or a list of such values.
 func (s selector) names(at location) bool { return matchSteps(s.steps, at, false) }
 
