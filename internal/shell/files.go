@@ -28,7 +28,11 @@ func readerOptions(name string) (valued string, ok bool) {
 
 func (c *classifier) reader(cmd command) bool {
 	switch cmd.name {
-	case "ls", "tree", "du", "stat", "file", "realpath", "readlink", "test", "[":
+	case "tree":
+		o := parse(cmd.args, "o")
+		c.mention(o.operands...)
+		c.write(o.values("o")...)
+	case "ls", "du", "stat", "file", "realpath", "readlink", "test", "[":
 		c.mention(slices.DeleteFunc(parse(cmd.args, "").operands, func(arg string) bool { return !known(arg) || in("] ! = !=", arg) })...)
 	case "grep", "egrep", "fgrep", "zgrep", "rg", "ag":
 		c.search(cmd)

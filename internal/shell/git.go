@@ -124,7 +124,9 @@ func (c *classifier) gitLocal(verb string, args []string, harmless func(string) 
 		if in("set get", o.operand(0)) {
 			o.operands = o.from(1)
 		}
-		if changes := len(o.operands) > 1 && !o.has("get get-all get-regexp") || o.has("e edit unset"); !changes || harmless(o.operand(0)) {
+		changes := len(o.operands) > 1 && !o.has("get get-all get-regexp") || o.has("e edit unset unset-all remove-section")
+		// Any other option may rename the setting, or put it in another file.
+		if !changes || harmless(o.operand(0)) && len(o.given) == len(o.values("global local add replace-all unset")) {
 			return
 		}
 		switch {

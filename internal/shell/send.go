@@ -86,12 +86,15 @@ func (c *classifier) sender(cmd command) bool {
 			c.send(cmd.name, Unknown, "")
 		}
 	case "dig", "nslookup", "host", "drill", "ping", "ping6", "traceroute", "whois":
-		for _, name := range parse(cmd.args, "c t W w i p").operands {
+		o := parse(cmd.args, "c t W w i p q")
+		for _, name := range slices.Concat(o.operands, o.values("q")) {
 			if !strings.HasPrefix(name, "+") && !in("A AAAA MX TXT NS CNAME SOA ANY", strings.ToUpper(name)) {
 				c.send(cmd.name, Host, hostOf(name))
 			}
 		}
-		if parse(cmd.args, "").has("f") {
+		// The names can also come from a file, standard input or a search domain.
+		searches := func(arg string) bool { return strings.HasPrefix(arg, "+dom") || strings.HasPrefix(arg, "-dom") }
+		if o.has("f") || slices.ContainsFunc(cmd.args, searches) || cmd.name == "nslookup" && strings.Trim(o.operand(0), "-") == "" {
 			c.send(cmd.name, Unknown, "")
 		}
 	case "mail", "mailx", "sendmail", "mutt", "msmtp":
@@ -133,6 +136,9 @@ func (c *classifier) curl(args []string) {
 		// curl expands {a,b} and [1-9] itself.
 		if strings.ContainsAny(address, "{[") && !o.has("g globoff") && !strings.Contains(address, "://[") {
 			address = computed
+		}
+		if u, err := url.Parse(address); err == nil && u.Scheme == "file" && o.has("T upload-file") {
+			c.copyInto(u.Path, o.values("T upload-file"), false)
 		}
 		if c.fetch("curl", address); o.has("O remote-name") {
 			c.write(strings.Join(append(o.values("output-dir"), fileName(address)), "/"))

@@ -167,8 +167,11 @@ func (c *classifier) files(arg string) []File {
 	for again := isTree; again; {
 		arg, again = strings.CutSuffix(arg, "/**")
 	}
-	if arg == "" && !isTree || arg == "-" || arg == "/dev/null" || strings.HasPrefix(arg, "/dev/std") || strings.HasPrefix(arg, "/dev/fd/") || arg == "/dev/tty" {
+	if arg == "" && !isTree || in("- /dev/null /dev/stdin /dev/stdout /dev/stderr /dev/tty", arg) || strings.TrimRight(arg, "0123456789") == "/dev/fd/" {
 		return nil
+	}
+	if strings.Contains(arg, "/dev/fd/") {
+		c.incomplete("a path through an open file")
 	}
 	var files []File
 	for _, dir := range c.dirs {

@@ -31,24 +31,65 @@ func spellings(name string) []string {
 	return all
 }
 
+// matching returns the names in a folder that a wildcard matches in the shell.
+func matching(dir, pattern string) (names []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if matched, _ := path.Match(strings.ReplaceAll(pattern, "[!", "[^"), e.Name()); matched && (e.Name()[0] != '.' || pattern[0] == '.') {
+			names = append(names, dir+e.Name())
+		}
+	}
+	return names
+}
+
+// matchFolders adds what the wildcards in each file's folders lead to.
+func (t *translation) matchFolders(files []shell.File) []shell.File {
+	for i := 0; i < len(files) && t.looked+len(files) <= limits.HookFiles; i++ {
+		f := files[i]
+		at := strings.IndexAny(path.Dir(f.Path), "*?[")
+		if !f.Pattern || at < 0 {
+			continue
+		}
+		dir := f.Path[:strings.LastIndexByte(f.Path[:at], '/')+1]
+		pattern, rest, _ := strings.Cut(f.Path[len(dir):], "/")
+		if strings.Contains(pattern, "**") {
+			continue
+		}
+		for _, name := range matching(dir, pattern) {
+			if info, err := os.Stat(name); err == nil && info.IsDir() && name != dir+pattern {
+				files = append(files, shell.File{Path: name + "/" + rest, Pattern: strings.ContainsAny(rest, "*?["), Tree: f.Tree})
+			}
+		}
+	}
+	return files
+}
+
+// leavesProc reports whether a path uses the links in /proc, which lead
+// elsewhere for the agent than for Postern.
+func leavesProc(name string) bool {
+	rest, ok := strings.CutPrefix(path.Clean(name), "/proc/")
+	_, rest, _ = strings.Cut(rest, "/")
+	return ok && slices.ContainsFunc(strings.Split(rest, "/"), func(part string) bool {
+		return part == "root" || part == "cwd" || strings.ContainsAny(part, "*?[")
+	})
+}
+
 // expand adds what each file's links and last wildcard lead to.
 func (t *translation) expand(files []shell.File) []shell.File {
 	var all []shell.File
 	for _, f := range files {
 		names := []string{f.Path}
 		if dir, pattern := path.Split(f.Path); f.Pattern && !strings.Contains(pattern, "**") && t.looked <= limits.HookFiles {
-			entries, _ := os.ReadDir(dir)
-			for _, e := range entries {
-				if matched, _ := path.Match(pattern, e.Name()); matched && (e.Name()[0] != '.' || pattern[0] == '.') {
-					names = append(names, dir+e.Name())
-				}
-			}
+			names = append(names, matching(dir, pattern)...)
 		}
 		for i, name := range names {
 			if t.looked++; t.looked > limits.HookFiles {
 				t.tighten(policy.Ask, CodeUnjudged, "the call names more files than can be checked")
 				all = append(all, f)
 				break
+			}
+			if leavesProc(name) {
+				t.tighten(policy.Ask, CodeUnjudged, "a path leads through /proc, and where to cannot be told")
 			}
 			for _, spelling := range spellings(name) {
 				all = append(all, shell.File{Path: spelling, Pattern: f.Pattern && i == 0, Tree: f.Tree})

@@ -67,7 +67,7 @@ func Translate(ctx context.Context, call Call, m Machine) (Action, error) {
 	if err := t.classify(); err != nil {
 		return Action{}, err
 	}
-	t.report.Reads, t.report.Writes, t.report.Mentions = t.expand(t.report.Reads), t.expand(t.report.Writes), t.expand(t.report.Mentions)
+	t.report.Reads, t.report.Writes, t.report.Mentions = t.expand(t.report.Reads), t.expand(t.matchFolders(t.report.Writes)), t.expand(t.report.Mentions)
 	t.destinations(ctx)
 	t.refuseTouches()
 	if t.report.Incomplete {
@@ -122,7 +122,7 @@ func (t *translation) classify() error {
 		r.Mentions, t.args.Input = []shell.File{root, t.file(fixed)}, input
 	case tool == "WebFetch":
 		r.Sends = []shell.Send{{Type: shell.URL, To: need("url")}}
-	case slices.Contains(bookkeeping, tool):
+	case slices.Contains(bookkeeping, tool) && wire.Get(input, "isolation") == nil: // with that, a subagent works elsewhere
 		t.args.Input = input
 	default:
 		r.Unclassified, t.args.Input = []string{tool}, input
@@ -177,6 +177,9 @@ func (t *translation) choose() string {
 			t.args.Note, t.args.Files = t.args.Files[0], nil
 		}
 		return ToolWrite
+	case t.args.Command != "" && !shell.OnlyReads(t.args.Command):
+		// A read is not held after tiered data was read, so it must have no way out.
+		return ToolRun
 	}
 	t.args.Files = paths(r.Reads)
 	return ToolRead
