@@ -2,6 +2,7 @@ package redact
 
 import (
 	"encoding/base64"
+	"html"
 	"net/url"
 	"slices"
 	"strings"
@@ -25,6 +26,7 @@ func parts(secret string) []string {
 		password, _ := u.User.Password()
 		found = append(found, password)
 	}
+	found = append(found, fields(secret)...)
 	if strings.Contains(secret, "\n") {
 		for line := range strings.Lines(secret) {
 			if line = strings.TrimSpace(line); base64Chars.skip(line, 0) == len(line) && len(line) >= minRandomLength {
@@ -33,6 +35,44 @@ func parts(secret string) []string {
 		}
 	}
 	return slices.DeleteFunc(found, func(s string) bool { return s == "" })
+}
+
+// fields returns the credentials in a connection string, a query or JSON.
+func fields(secret string) (found []string) {
+	// This takes what url.Parse does not: user:password@tcp(host), and a password with # or /.
+	_, rest, hasScheme := strings.Cut(secret, "://")
+	if !hasScheme {
+		rest = secret
+	}
+	if at := strings.LastIndexByte(rest, '@'); at > 0 {
+		user, password, _ := strings.Cut(rest[:at], ":")
+		port := digits.skip(password, 0)
+		if dottedWord.trim(user) == "" && (port == 0 || !strings.HasPrefix(password[port:], "/")) {
+			found = append(found, password)
+		}
+	}
+	for i := range len(secret) {
+		if secret[i] != '=' && secret[i] != ':' {
+			continue
+		}
+		name := word.last(padding.trim(secret[max(0, i-contextBytes):i]))
+		if !endsWithAny(name, secretNames) && !hasSuffixFold(name, "token") && !strings.EqualFold(name, "pwd") && !strings.EqualFold(name, "key") {
+			continue
+		}
+		value, ends := strings.TrimLeft(secret[i+1:], " "), ";& \r\n"
+		quoted := strings.IndexAny(value, `"'`) == 0
+		if quoted {
+			value, ends = value[1:], value[:1]
+		}
+		if end := strings.IndexAny(value, ends); end >= 0 {
+			value = value[:end]
+		}
+		// In JSON a bare value is null or a bracket, and a key is as often a name.
+		if Random(value) || (quoted || secret[i] == '=') && !strings.EqualFold(name, "key") {
+			found = append(found, value)
+		}
+	}
+	return found
 }
 
 func isScheme(s string) bool {
@@ -71,6 +111,7 @@ func (r *Redactor) addSecret(secret string) {
 		form = string(unescape(nil, form, true))
 		forms = append(forms, form)
 	}
+	forms = append(forms, html.EscapeString(secret))
 	weak := Weak(secret)
 	if weak {
 		forms = append(forms, base64.StdEncoding.EncodeToString([]byte(secret)))
