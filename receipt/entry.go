@@ -94,6 +94,17 @@ type Event struct {
 	Subject jsontext.Value `json:"subject,omitzero"`
 }
 
+// The types of event that end grants early. Their subject is {"grants": [ids]}.
+const (
+	EventLock       = "lock"
+	EventGrantEnded = "grant.ended"
+)
+
+// BearsOnGrants reports whether the event gives or ends a grant, and so belongs in [Export.Grants].
+func (e *Event) BearsOnGrants() bool { return e.Type == PurposeGrant || e.endsGrants() }
+
+func (e *Event) endsGrants() bool { return e.Type == EventLock || e.Type == EventGrantEnded }
+
 // NewEvent returns the entry for an event. The proof may be nil.
 func NewEvent(eventType string, subject any, proof *Proof) (*Entry, error) {
 	text, err := json.Marshal(subject, json.Deterministic(true))

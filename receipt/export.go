@@ -29,8 +29,8 @@ type Export struct {
 
 	// Control is the line of every control entry, in chain order.
 	Control [][]byte
-	// Grants is the line of every grant event that an exported action may name.
-	// More do no harm. The whole of a single log needs none.
+	// Grants is the line of every event that gives or ends a grant that an exported
+	// action may name. More do no harm. The whole of a single log needs none.
 	Grants [][]byte
 
 	Logs   []ExportLog // all of them, even those with nothing to show

@@ -19,6 +19,10 @@ const (
 	// log without counting as backdated.
 	AppendGrace = time.Minute
 
+	// SigningGrace is how long after its signing a policy, enrolment or removal
+	// may be logged without remark. The service takes no signature that is nearly so old.
+	SigningGrace = 10 * time.Minute
+
 	// maxProvenances and maxProvenanceText bound the provenance objects that the
 	// verifier remembers having parsed.
 	maxProvenances, maxProvenanceText = 256, 4 << 10

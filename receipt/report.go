@@ -64,6 +64,7 @@ const (
 	SkippedTrustedKey    Code = "SKIPPED_NO_TRUSTED_KEY"
 	SkippedRedecide      Code = "SKIPPED_NO_REEVALUATION"
 	SkippedLateReceipt   Code = "SKIPPED_TIME_OF_LATE_RECEIPT"
+	SkippedLateControl   Code = "SKIPPED_TIME_OF_LATE_CHANGE"
 	SkippedSignatures    Code = "SKIPPED_NO_SIGNATURES"
 	SkippedSince         Code = "SKIPPED_NO_EARLIER_CHECKPOINT"
 	SkippedOldCheckpoint Code = "SKIPPED_CHECKPOINT_OUTSIDE_EXPORT"
@@ -100,6 +101,7 @@ var skipReasons = map[Code]string{
 	SkippedTrustedKey:    "who wrote this: no key was given, and anyone can sign an export with a key of their own",
 	SkippedRedecide:      "the decision evaluated again: no policy engine was supplied",
 	SkippedLateReceipt:   "that a call began before its policy version, grant or approval ended: it was logged long after, and only the service says when it began",
+	SkippedLateControl:   "that a change of policy or people took effect when it was signed: it was logged long after, so it was held back or a clock was put back",
 	SkippedSignatures:    "who wrote these receipts, and that none is missing: they carry no signatures",
 	SkippedSince:         "that the log's own key has not rewritten or backdated it: no earlier checkpoint was given",
 	SkippedOldCheckpoint: "an earlier checkpoint that lies outside the exported entries",

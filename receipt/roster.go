@@ -40,10 +40,16 @@ func (p Person) without(id string) Person {
 	return p
 }
 
-// A period is a value, from a time until the next period in its list begins.
+// A period is a value that lasts until the next period in its list begins. It
+// began between from, when it was signed, and by, when it was logged.
 type period[T any] struct {
-	from  time.Time
-	value T
+	from, by time.Time
+	value    T
+}
+
+// newPeriod does not begin at the entry's own time, which the log's key is enough to forge.
+func newPeriod[T any](e *Entry, value T) period[T] {
+	return period[T]{e.Proof.Statement.Time, e.Time, value}
 }
 
 func latest[T any](history []period[T]) (value T) {

@@ -62,7 +62,7 @@ func (r *Roster) admitEnrolment(e *Entry) (func(), error) {
 			r.root = n.Key.ID
 		}
 		r.owners[n.Key.ID] = n.Name
-		r.people[n.Name] = append(r.people[n.Name], period[Person]{e.Time, after})
+		r.people[n.Name] = append(r.people[n.Name], newPeriod(e, after))
 	}, r.checkOperatorRemains(after)
 }
 
@@ -99,7 +99,7 @@ func (r *Roster) admitRemoval(e *Entry) (func(), error) {
 	case before.keyIndex(id) < 0:
 		return nil, fmt.Errorf("%q has no key %q", name, id)
 	}
-	return func() { r.people[name] = append(r.people[name], period[Person]{e.Time, after}) }, r.checkOperatorRemains(after)
+	return func() { r.people[name] = append(r.people[name], newPeriod(e, after)) }, r.checkOperatorRemains(after)
 }
 
 func (r *Roster) checkOperatorRemains(changed Person) error {
@@ -131,7 +131,7 @@ func (r *Roster) admitPolicy(e *Entry) (func(), error) {
 	if p.Version == "" || slices.ContainsFunc(history, func(old period[*Policy]) bool { return old.value.Version == p.Version }) {
 		return nil, fmt.Errorf("%q is not a new version of workspace %q", p.Version, p.Workspace)
 	}
-	return func() { r.policies[p.Workspace] = append(history, period[*Policy]{e.Time, &p}) }, nil
+	return func() { r.policies[p.Workspace] = append(history, newPeriod(e, &p)) }, nil
 }
 
 func (r *Roster) admitLogKey(e *Entry) (func(), error) {

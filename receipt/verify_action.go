@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -21,18 +20,11 @@ type policyVersion struct {
 	from, until time.Time // until is zero for the latest
 }
 
-// A signedGrant is a grant event whose signature verified.
-type signedGrant struct {
-	Grant
-	statement Statement
-	granter   []Person
-}
-
 func (x *exportVerifier) addPolicy(e *Entry) {
 	if x.opts.Redecide == nil {
 		e.Policy.Document = nil
 	}
-	name, version := PolicyName(e.Policy.Workspace), &policyVersion{Policy: e.Policy, from: e.Time}
+	name, version := PolicyName(e.Policy.Workspace), &policyVersion{Policy: e.Policy, from: e.Proof.Statement.Time}
 	if previous := x.current[name]; previous != nil {
 		previous.until = e.Time
 	}
@@ -55,7 +47,7 @@ func (x *exportVerifier) signer(proof *Proof, at time.Time, purpose string, subj
 			continue
 		}
 		enrolled = p.value
-		if p.from.Sub(at) <= ClockGrace && (i+1 == len(history) || at.Sub(history[i+1].from) <= ClockGrace) {
+		if p.from.Sub(at) <= ClockGrace && (i+1 == len(history) || at.Sub(history[i+1].by) <= ClockGrace) {
 			then = append(then, p.value)
 		}
 	}
@@ -76,23 +68,18 @@ func (x *exportVerifier) signer(proof *Proof, at time.Time, purpose string, subj
 }
 
 func (x *exportVerifier) checkEvent(e *Entry) {
+	if e.Event.endsGrants() {
+		x.endGrants(e)
+	}
 	if e.Proof == nil {
 		return
 	}
 	signer, err := x.signer(e.Proof, e.Time, e.Event.Type, e.Event.Subject)
 	if err != nil {
 		x.fail(ControlInvalid, "the signature on this %q event does not count: %v", e.Event.Type, err)
-		return
+	} else if e.Event.Type == PurposeGrant {
+		x.addGrant(e, signer)
 	}
-	if e.Event.Type != PurposeGrant {
-		return
-	}
-	grant := &signedGrant{statement: e.Proof.Statement, granter: signer}
-	if err := json.Unmarshal(e.Event.Subject, &grant.Grant, json.RejectUnknownMembers(true)); err != nil || x.grants[grant.ID] != nil {
-		x.fail(GrantInvalid, "the grant is unreadable, or has another's id")
-		return
-	}
-	x.grants[grant.ID] = grant
 }
 
 // checkAction checks an action against the policies, people and grants before it.
@@ -101,7 +88,8 @@ func (x *exportVerifier) checkAction(e *Entry) {
 	x.awaiting = e
 	unanswered := a.Decision == RequireApproval && r.Policy.Decision == Escalate && r.Approval == nil
 	if a.Decision != r.Policy.Decision && !unanswered || r.Policy.Name != PolicyName(a.Workspace) ||
-		Capability(e.ToolName()) != Capability(r.Tool.Capability) || a.DecidedAt.Sub(r.Execution.CompletedAt) > ClockGrace {
+		Capability(e.ToolName()) != Capability(r.Tool.Capability) ||
+		a.DecidedAt.Sub(r.Execution.CompletedAt) > ClockGrace || r.Execution.CompletedAt.Sub(e.Time) > ClockGrace {
 		x.fail(EntryInconsistent, "the receipt and its entry disagree on the decision, its time, the workspace or the tool")
 	}
 	policy := x.policyOf(r)
@@ -123,9 +111,7 @@ func (x *exportVerifier) checkAction(e *Entry) {
 		x.fail(ApprovalForged, "the receipt says that %q approved, but there is no signature", r.Approval.Approver.ID)
 	}
 	if a.Unlock != "" {
-		if grant := x.grantFor(e, a.Unlock); grant != nil && grant.Tier == "" {
-			x.fail(GrantInvalid, "grant %q opens no tier", a.Unlock)
-		}
+		x.checkUnlock(e)
 	}
 }
 
@@ -203,36 +189,6 @@ func (x *exportVerifier) checkAuthority(e *Entry, policy *policyVersion, approve
 	}
 }
 
-// grantFor returns the signed grant with an id, or nil after reporting why not.
-func (x *exportVerifier) grantFor(e *Entry, id string) *signedGrant {
-	grant := x.grants[id]
-	switch {
-	case grant == nil:
-		x.fail(GrantInvalid, "nobody signed grant %q", id)
-	case e.Receipt.ran() && (grant.Until.IsZero() || !x.beganWithin(e, grant.statement.Time, grant.Until)):
-		x.fail(GrantInvalid, "grant %q was not in force when the action was decided", id)
-	default:
-		return grant
-	}
-	return nil
-}
-
-func (x *exportVerifier) checkToolGrant(e *Entry, policy *policyVersion) {
-	a := e.Action
-	grant := x.grantFor(e, a.Grant)
-	if grant == nil {
-		return
-	}
-	elsewhere := len(a.Destinations) == 0 || slices.ContainsFunc(a.Destinations, func(d string) bool { return d != grant.Destination })
-	if grant.Tier != "" || grant.Session != a.Session || grant.Tool != e.ToolName() || grant.Destination != "" && elsewhere {
-		x.fail(GrantInvalid, "grant %q is for another session, tool or destination", a.Grant)
-	}
-	if err := e.Receipt.checkNames(&grant.statement); err != nil {
-		x.fail(ApprovalForged, "%v", err)
-	}
-	x.checkAuthority(e, policy, grant.granter)
-}
-
 // noArguments moves on from the previous line, noting if it was an action left without its arguments.
 func (x *exportVerifier) noArguments() {
 	if x.awaiting != nil {
@@ -273,5 +229,6 @@ func (x *exportVerifier) redecide(policy *Policy, e *Entry, arguments, private j
 		x.fail(DecisionMismatch, "the recorded policy decides %s on these arguments, not %s", decision, e.Action.Decision)
 	default:
 		x.report.Redecided++
+		x.checkOpenTiers(e)
 	}
 }

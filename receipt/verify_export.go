@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
@@ -37,11 +38,14 @@ type exportVerifier struct {
 	logs   map[string]*logState
 	run    *run // the one being read
 
+	cited, citedEvent bool // whether any entry has been cited; any event
+
 	roster   Roster
 	chain    Chain
 	policies map[policyID]*policyVersion
 	current  map[string]*policyVersion // by policy name
 	grants   map[string]*signedGrant
+	ended    map[shortDigest]time.Time // by grant id, if that was early
 	ids      map[shortDigest]struct{}
 	awaiting *Entry // the action on the previous line, whose arguments may follow
 }
@@ -50,6 +54,7 @@ func verifyExport(v *verifier, r io.Reader) error {
 	x := &exportVerifier{
 		verifier: v, sum: sha256.New(), logs: map[string]*logState{}, ids: map[shortDigest]struct{}{},
 		policies: map[policyID]*policyVersion{}, current: map[string]*policyVersion{}, grants: map[string]*signedGrant{},
+		ended: map[shortDigest]time.Time{},
 	}
 	v.report.Export = new(ExportSummary)
 	lines := bufio.NewScanner(r)
@@ -196,10 +201,12 @@ func (x *exportVerifier) readCitation(line *citedLine) error {
 		return haltf(LogMissing, "log %q is missing from the export", e.Log)
 	case e.Kind == KindAction || log.cited[e.Seq]:
 		return errors.New("this entry cannot be cited, or is cited twice")
+	case e.Kind.IsControl() && x.citedEvent:
+		return haltf(ControlChainBroken, "this %s is cited after a grant that it may bear on", e.Kind)
 	case tlog.CheckRecord(line.Path, log.head.Size, log.head.Root, e.Seq, tlog.RecordHash(line.Entry)) != nil:
 		x.fail(LogAltered, "the cited %s is not entry %d of log %q", e.Kind, e.Seq, e.Log)
 	}
-	log.cited[e.Seq] = true
+	log.cited[e.Seq], x.cited, x.citedEvent = true, true, e.Kind == KindEvent
 	return x.takeIn(e, line.Entry)
 }
 
@@ -223,8 +230,14 @@ func (x *exportVerifier) takeIn(e *Entry, line []byte) error {
 	x.chain = x.chain.Extend(line)
 	if err := x.roster.Apply(e); err != nil {
 		x.fail(ControlInvalid, "this %s does not count: %v", e.Kind, err)
-	} else if e.Kind == KindPolicy {
+		return nil
+	}
+	if e.Kind == KindPolicy {
 		x.addPolicy(e)
+	}
+	// Either it was held back, or a clock was put back. Nothing here can tell which.
+	if e.Kind != KindKey && e.Time.Sub(e.Proof.Statement.Time) > SigningGrace {
+		x.report.skip(SkippedLateControl)
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ type run struct {
 	*runLine
 	log     *logState
 	time    time.Time // of the previous entry
-	control int64     // of the previous entry
+	control int64     // the least that the next entry may count
 	prior   *Prior    // the previous receipt
 	linked  bool      // prior is known, even if nil
 }
@@ -135,8 +135,15 @@ func (x *exportVerifier) place(e *Entry, line []byte) error {
 	if e.Control > x.chain.Count || e.Control < run.control {
 		x.fail(ControlChainBroken, "the entry follows %d control entries, which the export does not bear out", e.Control)
 	}
+	// Only the whole of a single log shows each control entry before all that it
+	// bears on. Elsewhere one that was not cited could be learnt too late.
+	if e.Kind.IsControl() && !run.log.cited[e.Seq] && (x.cited || len(x.logs) > 1 || !x.header.isWhole()) {
+		return haltf(ControlChainBroken, "the %s that is entry %d of log %q is not cited", e.Kind, e.Seq, e.Log)
+	}
 	x.checkNotBackdated(e, run.log)
-	run.time, run.control = e.Time, e.Control
+	if run.time, run.control = e.Time, e.Control; e.Kind.IsControl() {
+		run.control++
+	}
 	run.log.add(0, tlog.RecordHash(line))
 	return nil
 }

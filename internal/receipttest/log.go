@@ -69,7 +69,7 @@ func (l *Log) Append(e *receipt.Entry, arguments, private []byte) {
 	l.Stored = append(l.Stored, receipt.Stored{Line: line, Arguments: arguments, Private: private})
 	if e.Kind.IsControl() {
 		s.Chain, s.Control = s.Chain.Extend(line), append(s.Control, line)
-	} else if e.Event != nil && e.Event.Type == receipt.PurposeGrant {
+	} else if e.Event != nil && e.Event.BearsOnGrants() {
 		s.Grants = append(s.Grants, line)
 	}
 }
