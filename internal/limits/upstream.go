@@ -74,6 +74,15 @@ const (
 	// ServerQuestions bounds a legacy server's unanswered requests on a connection.
 	ServerQuestions = 64
 
+	// QuestionBytes bounds the size of those requests together, and CallQuestions
+	// how many one call is asked in all.
+	QuestionBytes = MessageBytes
+	CallQuestions = 1024
+
+	// ParamHeaders bounds the arguments of one tool that are mirrored in HTTP
+	// headers. Common proxies refuse a request with over 100 headers.
+	ParamHeaders = 64
+
 	// QueuedNotes and QueuedNoteBytes bound the notifications waiting for one slow
 	// receiver. Later progress and log messages are dropped.
 	QueuedNotes     = 1024

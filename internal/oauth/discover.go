@@ -153,8 +153,13 @@ func getJSON(ctx context.Context, client *http.Client, address string, into any)
 // keeps a remote server from aiming Postern at the plain-HTTP services on its
 // machine and network, while an authorization server on an intranet still works.
 func (t *target) mayReach(u *url.URL) error {
+	name := strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
+	addr, _ := netip.ParseAddr(name) // the zero address, for a name, is of no kind
+	addr = addr.Unmap().WithZone("")
 	switch local := isLoopback(u); {
-	case local && !isLoopback(t.url):
+	case addr.IsLinkLocalUnicast() && !sameOrigin(u, t.url):
+		return fmt.Errorf("a server may not send Postern to %s, a link-local address", u.Host)
+	case (local || addr.IsUnspecified() || strings.HasSuffix("."+name, ".localhost")) && !isLoopback(t.url) && !sameOrigin(u, t.url):
 		return fmt.Errorf("a remote server may not send Postern to %s, on this machine", u.Host)
 	case u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && local:
 		return nil

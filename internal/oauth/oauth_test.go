@@ -346,6 +346,8 @@ func TestRemoteServerCannotAimPosternAtPlainOrLocalAddresses(t *testing.T) {
 	r.settings = &config.Server{URL: "https://mcp.test/mcp"}
 	for place, want := range map[string]string{
 		r.remote.Issuer: "on this machine", "http://intranet.test/": "not an https address", "https://mcp.test/redirect": "not an https address",
+		"https://0.0.0.0/": "on this machine", "https://[::]/": "on this machine", "https://LocalHost./": "on this machine",
+		"https://app.localhost/": "on this machine", "https://169.254.1.1/": "link-local", "https://[fe80::1%25eth0]/": "link-local",
 	} {
 		_, err := r.manager.Begin(t.Context(), r.request(""), inMemory(func(w http.ResponseWriter, req *http.Request) {
 			if req.URL.Host != "mcp.test" {

@@ -46,6 +46,7 @@ type link struct {
 	lastID      int64
 	exchanges   map[int64]*exchange           // requests in flight
 	questions   map[string]context.CancelFunc // the server's requests in flight, by id
+	asked       int                           // the bytes of their params
 	watched     map[string]context.CancelFunc // resources, by URI
 	served      string                        // the first session to use the link
 	mixed       bool                          // another has used it too
@@ -89,8 +90,9 @@ func (q *queue) full() bool {
 	return len(q.notes) >= limits.QueuedNotes || q.bytes >= limits.QueuedNoteBytes
 }
 
+// push copies the params, which would otherwise keep all of their message's bytes.
 func (q *queue) push(n note) {
-	q.notes = append(q.notes, n)
+	q.notes = append(q.notes, note{n.method, n.params.Clone()})
 	q.bytes += len(n.params)
 }
 

@@ -159,7 +159,8 @@ func (l *link) list(ctx context.Context, method string) ([]wire.Value, error) {
 		if size += len(page); size > limits.ListBytes {
 			break
 		}
-		for item := range wire.Elements(wire.Get(page, wire.ListMember(method))) {
+		// The copy lets go of the rest of the message, which size does not count.
+		for item := range wire.Elements(wire.Get(page, wire.ListMember(method)).Clone()) {
 			if item.Kind() == '{' && !seen[string(item)] {
 				seen[string(item)], items = true, append(items, item)
 			}

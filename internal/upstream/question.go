@@ -118,17 +118,22 @@ func (l *link) relay(m wire.Message, from *exchange, capability string) *wire.Er
 		return wire.Errorf(wire.CodeMethodNotFound, "no client that supports %s is waiting on this server", capability)
 	case l.questions[id] != nil || len(l.questions) >= limits.ServerQuestions:
 		return wire.Errorf(wire.CodeInvalidRequest, "too many requests are unanswered, or one has this id")
+	case l.asked+len(m.Params) > limits.QuestionBytes || len(x.call.cancels) >= limits.CallQuestions:
+		return wire.Errorf(wire.CodeInvalidRequest, "the unanswered requests are too large, or this call has had too many")
 	}
-	c := x.call
+	// Copies, so that the rest of the message is not kept while a person thinks.
+	c, id, method, params := x.call, m.ID.Clone(), m.Method, m.Params.Clone()
 	ctx, cancel := context.WithCancel(c.ctx)
-	l.questions[string(m.ID)] = cancel
+	l.questions[string(id)] = cancel
+	l.asked += len(params)
 	c.cancels = append(c.cancels, cancel)
 	c.asking.Go(func() {
-		reply := c.put(ctx, m.Method, m.Params)
+		reply := c.put(ctx, method, params)
 		l.mu.Lock()
-		delete(l.questions, string(m.ID))
+		delete(l.questions, string(id))
+		l.asked -= len(params)
 		l.mu.Unlock()
-		l.respond(m.ID, reply)
+		l.respond(id, reply)
 	})
 	return nil
 }
@@ -155,11 +160,12 @@ func (l *link) respond(id wire.Value, reply wire.Reply) {
 		l.responding.Add(-1)
 		return
 	}
+	message := wire.AppendReply(nil, id, reply) // now, since id keeps all of its message's bytes
 	go func() {
 		defer l.responding.Add(-1)
 		ctx, cancel := context.WithTimeout(l.ctx, limits.ServerStall)
 		defer cancel()
-		if err := l.transport.send(ctx, wire.AppendReply(nil, id, reply)); err != nil && l.ctx.Err() == nil {
+		if err := l.transport.send(ctx, message); err != nil && l.ctx.Err() == nil {
 			l.out.print("answer not delivered", []byte(err.Error()))
 		}
 	}()

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/postern/postern/internal/limits"
 )
 
 // HTTP headers, in net/http's canonical spelling.
@@ -103,32 +105,41 @@ func ParamHeaders(schema Value) ([]ParamHeader, error) {
 
 // findParamHeaders walks a schema, which is reachable if only "properties" led to it.
 func findParamHeaders(schema Value, path []string, reachable bool, found *[]ParamHeader) error {
-	var errs []error
 	for sub := range Elements(schema) {
-		errs = append(errs, findParamHeaders(sub, nil, false, found))
+		if err := findParamHeaders(sub, nil, false, found); err != nil {
+			return err
+		}
 	}
 	for keyword, v := range Members(schema) {
+		var err error
 		switch keyword {
 		case annotation:
 			if !reachable || len(path) == 0 {
 				return errors.New(annotation + " stands outside a chain of properties")
 			}
-			errs = append(errs, addParamHeader(schema, path, found))
+			err = addParamHeader(schema, path, found)
 		case "properties", "patternProperties", "dependentSchemas", "$defs", "definitions":
 			for name, sub := range Members(v) {
-				errs = append(errs, findParamHeaders(sub, append(slices.Clip(path), name), reachable && keyword == "properties", found))
+				if err = findParamHeaders(sub, append(slices.Clip(path), name), reachable && keyword == "properties", found); err != nil {
+					break
+				}
 			}
 		case "const", "default", "enum", "examples": // data, not schemas
 		default:
-			errs = append(errs, findParamHeaders(v, nil, false, found))
+			err = findParamHeaders(v, nil, false, found)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
 func addParamHeader(schema Value, path []string, found *[]ParamHeader) error {
 	name := GetString(schema, annotation)
 	switch {
+	case len(*found) == limits.ParamHeaders:
+		return fmt.Errorf("%s is on over %d arguments", annotation, limits.ParamHeaders)
 	case !httpguts.ValidHeaderFieldName(name):
 		return fmt.Errorf("%s %q is not a header name", annotation, name)
 	case !primitive(Get(schema, "type")):

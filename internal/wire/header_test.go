@@ -2,7 +2,10 @@ package wire
 
 import (
 	"fmt"
+	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/limits"
 )
 
 func TestHeaderValues(t *testing.T) {
@@ -42,5 +45,20 @@ func TestParamHeaders(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %s (%v), want %s", schema, got, err, want)
 		}
+	}
+}
+
+func TestParamHeadersAreBounded(t *testing.T) {
+	var properties Value
+	for n := 1; n <= limits.ParamHeaders+1; n++ {
+		properties = Set(properties, fmt.Sprint(n), fmt.Appendf(nil, `{"type":"string","x-mcp-header":"H%d"}`, n))
+		if _, err := ParamHeaders(Set(nil, "properties", properties)); (err != nil) != (n > limits.ParamHeaders) {
+			t.Fatalf("%d headers: %v", n, err)
+		}
+	}
+	// An error for each of a million mistakes would be longer than the schema.
+	const mistake = `{"x-mcp-header":""}`
+	if _, err := ParamHeaders(Value(`{"anyOf":[` + mistake + `,` + mistake + `]}`)); strings.Count(fmt.Sprint(err), annotation) != 1 {
+		t.Errorf("got %v", err)
 	}
 }
