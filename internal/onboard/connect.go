@@ -165,7 +165,7 @@ type Disconnection struct {
 	Skipped  []Skip
 }
 
-var errNoBackup = errors.New("this installation did not connect it, so it has no backup of it: edit it by hand")
+var errNoBackup = errors.New("this installation has no backup of it under this name: if it was renamed, rename it back and disconnect again; otherwise edit it by hand")
 
 // Disconnect gives a file's entries their own commands and credentials back, and
 // removes the hooks that no other connected file needs.
@@ -206,6 +206,9 @@ func (s *Setup) Disconnect(ctx context.Context, file *clients.File) (d Disconnec
 		}
 		if err := e.Write(); err != nil {
 			return d, err
+		}
+		if e.Path == file.Path && len(unknown) > 0 {
+			continue // the backup may hold a renamed entry's only copy of its credentials
 		}
 		if err := s.Service.SetBackup(ctx, e.Path, nil); err != nil {
 			return d, err

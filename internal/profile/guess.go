@@ -47,6 +47,9 @@ const (
 	contentArgs = "subject title body text message content description"
 )
 
+// The words that make an argument such as python_code unlike country_code.
+const languages = "python py javascript js typescript ts shell bash sql source lua ruby cypher"
+
 // words splits snake_case, kebab-case and camelCase.
 func words(name string) []string {
 	var b strings.Builder
@@ -87,7 +90,8 @@ func readArguments(t tool) (a arguments) {
 			kind = "email"
 		case anyOf(parts, "channel"):
 			kind = "id:channel"
-		case anyOf(last, codeArgs) && len(parts) == 1, anyOf(last, "sql script command"):
+		case anyOf(last, codeArgs) && len(parts) == 1, anyOf(last, "sql script command cmd javascript"),
+			anyOf(last, codeArgs) && anyOf(parts, languages):
 			a.code = true
 		case anyOf(last, contentArgs) && config.ValidName(name):
 			a.content = append(a.content, name)

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -158,6 +159,9 @@ func TestGuesses(t *testing.T) {
 		"list_things readOnlyHint=false":          "{}",
 		"query sql readOnlyHint=true":             "{}",
 		"frobnicate _":                            "{}",
+		"get_plot python_code":                    "{}",
+		"list_files shell_cmd":                    "{}",
+		"get_value js_expression":                 "{}",
 		"<< readOnlyHint=true":                    "{effect: read}",
 		"a:#\x1b{ readOnlyHint=true":              "{effect: read}",
 	} {
@@ -225,6 +229,37 @@ func TestMergeKeepsEveryByte(t *testing.T) {
 		}
 		if strings.Contains(src, "\r") && strings.Count(string(merged), "\n") != strings.Count(string(merged), "\r\n") {
 			t.Errorf("mixed line ends in\n%q", merged)
+		}
+	}
+}
+
+func TestGuessedSandboxWritesNoFolderThatOthersUse(t *testing.T) {
+	home := must(filepath.EvalSymlinks(t.TempDir()))
+	dir := home + "/app"
+	for _, file := range []string{".config/notes.db", ".claude/history.jsonl", "Documents/notes.db", ".ssh/key", ".aws/config", "app/.git/HEAD", "app/app.db"} {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(home+"/"+file), 0o700), os.WriteFile(home+"/"+file, nil, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := errors.Join(os.Symlink(home, dir+"/data"), os.Symlink(home+"/.ssh", dir+"/cache")); err != nil {
+		t.Fatal(err)
+	}
+	for arg, want := range map[string]config.Sandbox{
+		"~/.config/notes.db":      {Write: []string{home + "/.config/notes.db"}},
+		"~/.claude/history.jsonl": {Write: []string{home + "/.claude/history.jsonl"}},
+		"~/Documents/notes.db":    {Write: []string{home + "/Documents/notes.db"}},
+		"./app.db":                {Write: []string{dir + "/app.db"}},
+		"~/.config/new.db":        {},
+		"~/.ssh":                  {Read: []string{home + "/.ssh"}},
+		"~/.aws":                  {Read: []string{home + "/.aws"}},
+		"~/Documents":             {Write: []string{home + "/Documents"}},
+		// A project's links must not make a wide grant look like a narrow one.
+		"./data":        {},
+		"./data/new.db": {},
+		"./cache":       {Read: []string{home + "/.ssh"}},
+	} {
+		if got := Propose("s", &config.Server{Command: "tool", Cwd: dir, Args: []string{arg}}, home).Server.Sandbox; !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got read %v and write %v", arg, got.Read, got.Write)
 		}
 	}
 }

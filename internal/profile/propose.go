@@ -142,11 +142,11 @@ func (p *Proposal) grantPath(key, value string, isArg bool) string {
 	if value == "" || strings.HasPrefix(value, "-") || bare && (!isArg || !p.profile.WorksInFolders) {
 		return ""
 	}
-	path, box := p.abs(value), &p.Server.Sandbox
+	path, box := p.leadsTo(p.abs(value)), &p.Server.Sandbox
 	info, err := os.Stat(path)
 	_, parentErr := os.Stat(filepath.Dir(path))
 	switch {
-	case (isData(path) || key == "MEMORY_FILE_PATH") && parentErr == nil && !within(p.home, filepath.Dir(path)):
+	case (isData(path) || key == "MEMORY_FILE_PATH") && parentErr == nil && p.mayWriteBeside(path):
 		add(&box.Write, filepath.Dir(path))
 	case err != nil:
 		return ""
@@ -159,7 +159,7 @@ func (p *Proposal) grantPath(key, value string, isArg bool) string {
 		add(&box.Write, path)
 	case within(p.home, path): // too much to grant on a guess
 		return ""
-	case !isArg || slices.Contains([]string{"--directory", "--project", "--prefix", "--from"}, key):
+	case !isArg || p.isSettings(path) || slices.Contains([]string{"--directory", "--project", "--prefix", "--from"}, key):
 		add(&box.Read, path)
 	default:
 		add(&box.Write, path)
