@@ -68,13 +68,16 @@ func (c *checker) workspace() {
 	}
 	c.name(place{"workspace"}, "workspace", f.Workspace)
 	c.choice(place{"environment"}, "environment", f.Environment, "prod", "staging", "dev")
-	for _, key := range []string{"listen", "notify", "retention", "anchor"} {
+	for _, key := range []string{"listen", "notify", "retention", "anchor", "tracing"} {
 		if f.Workspace != DefaultWorkspace && c.given(place{key}) {
 			c.failf(place{key}, "%q is for the whole service (move it to the file of workspace %s)", key, DefaultWorkspace)
 		}
 	}
 	c.listen(place{"listen"}, &f.Listen)
 	c.service()
+	c.tracing(place{"tracing"}, f.Tracing)
+	c.issuers(f.OIDC)
+	c.rates(f.RateLimits)
 	c.approvals(place{"approvals"}, f.Approvals)
 	for _, name := range sortedKeys(f.Hosts) {
 		c.name(place{"hosts", name}, "host", name)
@@ -128,7 +131,7 @@ func (c *checker) listen(p place, l *Listen) {
 		c.require(p.at("tls"), "tls", "cert", "key")
 		l.TLS = TLS{Cert: c.path(p.at("tls", "cert"), l.TLS.Cert), Key: c.path(p.at("tls", "key"), l.TLS.Key)}
 	}
-	for _, door := range [][2]string{{"agents", l.Agents}, {"console", l.Console}} {
+	for _, door := range [][2]string{{"agents", l.Agents}, {"console", l.Console}, {"metrics", l.Metrics}} {
 		key, address := door[0], door[1]
 		if address == "" {
 			continue
@@ -144,6 +147,7 @@ func (c *checker) listen(p place, l *Listen) {
 			c.failf(p.at(key), "the console cannot share the agents' address (give it another port)")
 		}
 	}
+	c.metrics(p, l)
 	l.ConsoleURL = c.baseURL(p.at("console_url"), l.ConsoleURL)
 	l.PublicURL = c.baseURL(p.at("public_url"), l.PublicURL)
 	for i, proxy := range l.Proxies {

@@ -129,7 +129,7 @@ func TestEveryKeyRoundTripsThroughJSON(t *testing.T) {
 func TestPublicHoldsNoCredential(t *testing.T) {
 	f := parse(t, read(t, "testdata/full.yaml"))
 	before := encode(t, f)
-	equal(t, strings.Count(before, "PLANTED"), 11)
+	equal(t, strings.Count(before, "PLANTED"), 13)
 	public := f.Public()
 	if out := encode(t, public); strings.Contains(out, "PLANTED") {
 		t.Errorf("a credential is in %s", out)

@@ -133,7 +133,8 @@ func (d *decoder) shorthand(n *yaml.Node, target any) (done bool, err error) {
 			return true, d.child("0", n.Line, n, reflect.ValueOf(&(*t)[0]).Elem())
 		}
 	case *[]string:
-		if depth := len(d.path); word && depth == 6 && d.path[4] == "vouch" { // servers.S.tools.T.vouch.TYPE
+		// One word stands for a list in servers.S.tools.T.vouch.TYPE, and anywhere under oidc.
+		if word && n.Value != "" && (len(d.path) == 6 && d.path[4] == "vouch" || d.path[0] == "oidc") {
 			*t = []string{n.Value}
 			return true, nil
 		}

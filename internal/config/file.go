@@ -19,6 +19,10 @@ type File struct {
 	Notify    Notify    `json:"notify"`
 	Retention Retention `json:"retention"`
 	Anchor    Anchor    `json:"anchor"`
+	Tracing   Tracing   `json:"tracing,omitzero"`
+
+	OIDC       []Issuer        `json:"oidc,omitempty"`
+	RateLimits map[string]Rate `json:"rate_limits,omitempty"` // by agent or host; "*" for each of the rest
 
 	Approvals Approvals           `json:"approvals"`
 	Hosts     map[string]Host     `json:"hosts,omitempty"`
@@ -39,6 +43,11 @@ type Listen struct {
 	PublicURL  string   `json:"public_url,omitempty"`
 	TLS        TLS      `json:"tls,omitzero"`
 	Proxies    []string `json:"proxies,omitempty"` // CIDR prefixes
+
+	Metrics      string `json:"metrics,omitempty"`       // no metrics are kept without it
+	MetricsToken string `json:"metrics_token,omitempty"` // one ${secret:NAME}
+	// DrainDelay is how long a signalled service goes on serving while it is not ready.
+	DrainDelay Duration `json:"drain_delay,omitzero"`
 }
 
 // TLS names a PEM certificate chain and its key: both, or neither.

@@ -22,6 +22,9 @@ func (f *File) Public() *File {
 		}
 		p.Anchor.To = append(p.Anchor.To, to)
 	}
+	if f.Tracing.URL != "" {
+		p.Tracing.URL, p.Tracing.Headers = origin(f.Tracing.URL), namesOnly(f.Tracing.Headers)
+	}
 	p.Servers = make(map[string]*Server, len(f.Servers))
 	for name, server := range f.Servers {
 		s := *server

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/net/http/httpguts"
 	"golang.org/x/net/idna"
 )
 
@@ -105,20 +104,7 @@ func (c *checker) command(p place, s *Server) {
 
 func (c *checker) remote(p place, s *Server) {
 	c.url(p.at("url"), s.URL)
-	seen := map[string]bool{}
-	for _, name := range sortedKeys(s.Headers) {
-		at := p.at("headers", name)
-		switch {
-		case !httpguts.ValidHeaderFieldName(name):
-			c.failf(at, "this cannot name a header (write `Name: value`)")
-		case !httpguts.ValidHeaderFieldValue(s.Headers[name]):
-			c.failf(at, "header %q holds a line break or control character (put it on one line)", name)
-		case seen[strings.ToLower(name)]:
-			c.failf(at, "header %q is given twice, in different case (keep one)", name)
-		}
-		seen[strings.ToLower(name)] = true
-		c.secrets(at, s.Headers[name], false)
-	}
+	c.headers(p.at("headers"), s.Headers)
 	if s.OAuth != nil {
 		c.secrets(p.at("oauth", "client_secret"), s.OAuth.ClientSecret, false)
 	}

@@ -9,10 +9,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/store"
 )
 
@@ -95,54 +93,4 @@ func List(ctx context.Context, db *store.DB, kind Kind) ([]Holder, error) {
 		holders = append(holders, h)
 	}
 	return holders, rows.Err()
-}
-
-// Checker looks tokens up, and remembers the good ones.
-type Checker struct {
-	db *store.DB
-
-	mu    sync.RWMutex
-	known map[string]Holder // by digest
-	era   int               // counts Forget, so that a slower lookup cannot undo it
-}
-
-// NewChecker returns a Checker of the tokens in db.
-func NewChecker(db *store.DB) *Checker { return &Checker{db: db, known: map[string]Holder{}} }
-
-// Check returns the token's holder, or ErrUnknown.
-func (c *Checker) Check(ctx context.Context, token string) (Holder, error) {
-	key := digest(token)
-	c.mu.RLock()
-	h, ok := c.known[key]
-	era := c.era
-	c.mu.RUnlock()
-	if ok {
-		return h, nil
-	}
-	var kind string
-	err := c.db.QueryRow(ctx, `SELECT kind, workspace, name, session FROM credentials WHERE digest = $1`, key).
-		Scan(&kind, &h.Workspace, &h.Name, &h.Session)
-	if errors.Is(err, store.ErrNoRows) {
-		return Holder{}, ErrUnknown
-	} else if err != nil {
-		return Holder{}, err
-	}
-	h.Kind = Kind(kind)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.known) >= limits.CachedCredentials {
-		clear(c.known)
-	}
-	if c.era == era {
-		c.known[key] = h
-	}
-	return h, nil
-}
-
-// Forget drops what was remembered, so that a revocation takes effect.
-func (c *Checker) Forget() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.era++
-	clear(c.known)
 }

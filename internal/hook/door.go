@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -18,6 +19,7 @@ import (
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/edge"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/home"
 	"github.com/postern/postern/internal/hook/claude"
@@ -30,6 +32,7 @@ type Door struct {
 	gate      *gate.Gate
 	authority *authority.Authority
 	state     home.Dir
+	guard     *edge.Guard
 
 	mu sync.Mutex
 	// running pairs Claude Code's ids with receipts. A restart loses it, and the
@@ -40,27 +43,40 @@ type Door struct {
 type callKey struct{ session, id string }
 
 // New returns a Door.
-func New(g *gate.Gate, a *authority.Authority, state home.Dir) *Door {
-	return &Door{gate: g, authority: a, state: state, running: map[callKey]gate.Ticket{}}
+func New(g *gate.Gate, a *authority.Authority, state home.Dir, guard *edge.Guard) *Door {
+	return &Door{gate: g, authority: a, state: state, guard: guard, running: map[callKey]gate.Ticket{}}
 }
 
 func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	caller, err := d.gate.Authenticate(r.Context(), token)
 	if errors.Is(err, credential.ErrUnknown) {
-		http.Error(w, "the agent's credential is not valid: run `postern connect` again", http.StatusUnauthorized)
+		http.Error(w, "the agent's credential is not valid: run `postern connect` again", d.guard.Reject(w, r, err))
 		return
 	} else if err != nil {
 		http.Error(w, "credentials cannot be checked: see `postern status`", http.StatusServiceUnavailable)
 		return
 	}
+	body, release, err := d.guard.Read(w, r, caller.Session)
+	defer release()
+	var e Event
 	var answer Answer
-	e, err := ReadEvent(r.Body)
+	if errors.Is(err, edge.ErrBusy) {
+		http.Error(w, err.Error(), http.StatusTooManyRequests)
+		return
+	} else if err == nil {
+		e, err = ReadEvent(bytes.NewReader(body))
+	}
 	switch {
 	case err != nil:
 	case r.Method != http.MethodPost || !e.AboutCall() || len(e.CallID) > limits.MessageIDBytes:
 		err = errors.New("post an event about a tool call")
 	case e.Name == BeforeCall:
+		if over := d.guard.Admit(caller.Workspace, caller.Agent); over != nil {
+			over.SetHeader(w)
+			http.Error(w, over.Error(), http.StatusTooManyRequests)
+			return
+		}
 		answer, err = d.before(r.Context(), caller, e, r.URL.Query().Get("home"))
 	default:
 		answer.Pass, err = true, d.after(r.Context(), caller, e)

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/postern/postern/internal/approval"
 	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/edge"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/session"
 	"github.com/postern/postern/internal/wire"
@@ -32,6 +35,7 @@ var openAPI []byte
 type request struct {
 	*http.Request
 	host *gate.Host
+	body []byte
 }
 
 type operation func(context.Context, request) (any, error)
@@ -50,27 +54,63 @@ var operations = map[string]operation{
 }
 
 // New returns the handler for Prefix.
-func New(g *gate.Gate) http.Handler {
-	mux := http.NewServeMux()
+func New(g *gate.Gate, guard *edge.Guard) http.Handler {
+	mux, d := http.NewServeMux(), door{g, guard}
 	for pattern, do := range operations {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			var reply any
-			host, err := g.AuthenticateHost(r.Context(), bearer(r))
-			if err == nil {
-				reply, err = do(r.Context(), request{Request: r, host: host})
-			}
-			respond(w, reply, err)
-		})
+		// Only what starts work is limited. To turn away the rest would lose an
+		// outcome or a taint, or keep a session open.
+		limited := slices.Contains([]string{"sessions", "tools", "actions", "resume"}, path.Base(pattern))
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { d.serve(w, r, do, limited) })
 	}
 	mux.HandleFunc("GET /v1/openapi.yaml", func(w http.ResponseWriter, r *http.Request) {
-		if _, err := g.AuthenticateHost(r.Context(), bearer(r)); err != nil {
-			respond(w, nil, err)
-			return
+		if d.authenticate(w, r) != nil {
+			w.Header().Set("Content-Type", "application/yaml")
+			_, _ = w.Write(openAPI)
 		}
-		w.Header().Set("Content-Type", "application/yaml")
-		_, _ = w.Write(openAPI)
 	})
 	return mux
+}
+
+type door struct {
+	gate  *gate.Gate
+	guard *edge.Guard
+}
+
+// authenticate returns the request's host, or answers the request and returns nil.
+func (d door) authenticate(w http.ResponseWriter, r *http.Request) *gate.Host {
+	host, err := d.gate.AuthenticateHost(r.Context(), bearer(r))
+	if errors.Is(err, credential.ErrUnknown) {
+		write(w, d.guard.Reject(w, r, err), failure{"unauthorized", "this needs a host's valid token: `postern host add NAME` makes one"})
+	} else if err != nil {
+		respond(w, nil, err)
+	}
+	return host
+}
+
+func (d door) serve(w http.ResponseWriter, r *http.Request, do operation, limited bool) {
+	host := d.authenticate(w, r)
+	if host == nil {
+		return
+	}
+	workspace, name := host.Name()
+	body, release, err := d.guard.Read(w, r, "host "+name)
+	defer release()
+	if err != nil {
+		respond(w, nil, fmt.Errorf("%w: %w", gate.ErrInvalid, err))
+		return
+	}
+	if d.authenticate(w, r) == nil { // it may have been removed while its body was on the way
+		return
+	}
+	if limited {
+		if over := d.guard.Admit(workspace, name); over != nil {
+			over.SetHeader(w)
+			write(w, http.StatusTooManyRequests, failure{"rate_limited", over.Error()})
+			return
+		}
+	}
+	reply, err := do(r.Context(), request{Request: r, host: host, body: body})
+	respond(w, reply, err)
 }
 
 func bearer(r *http.Request) string {
@@ -99,8 +139,7 @@ func inSession[In any](do func(context.Context, *gate.Conversation, request, In)
 
 // read decodes a body as strictly as an MCP message, under the same limits.
 func read[In any](r request) (in In, err error) {
-	body, err := wire.ReadBody(r.Body, r.ContentLength)
-	if err == nil && len(body) > 0 {
+	if body := r.body; len(body) > 0 {
 		if err = json.Unmarshal(body, &in, json.RejectUnknownMembers(true)); err == nil {
 			_, err = wire.Parse(wire.AppendNotification(nil, "host", wire.Set(nil, "body", body)))
 		}
@@ -116,8 +155,8 @@ var failures = []struct {
 	status int
 	code   string
 }{
-	{credential.ErrUnknown, http.StatusUnauthorized, "unauthorized"},
 	{wire.ErrTooLarge, http.StatusRequestEntityTooLarge, "too_large"},
+	{edge.ErrBusy, http.StatusTooManyRequests, "busy"},
 	{gate.ErrInvalid, http.StatusBadRequest, "invalid"},
 	{gate.ErrUnknownPeer, http.StatusForbidden, "unknown_peer"},
 	{gate.ErrNoPolicy, http.StatusForbidden, "no_policy"},
@@ -137,7 +176,7 @@ type failure struct {
 func respond(w http.ResponseWriter, reply any, err error) {
 	status := http.StatusOK
 	if err != nil {
-		status, reply = http.StatusServiceUnavailable, failure{"unavailable", "Postern cannot use its store: an operator can see why with `postern status`"}
+		status, reply = http.StatusServiceUnavailable, failure{"unavailable", "Postern cannot use its store or check the token: an operator can see why with `postern status`"}
 	}
 	for _, known := range failures {
 		if errors.Is(err, known.err) {
@@ -145,9 +184,10 @@ func respond(w http.ResponseWriter, reply any, err error) {
 			break
 		}
 	}
-	if status == http.StatusUnauthorized {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	}
+	write(w, status, reply)
+}
+
+func write(w http.ResponseWriter, status int, reply any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)

@@ -2,7 +2,6 @@ package hostapi
 
 import (
 	"maps"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -42,7 +41,7 @@ func TestBodiesAreReadStrictly(t *testing.T) {
 		`{"tool":"a.b"} {}`:                                 false,
 		`{"arguments":` + strings.Repeat("[", 5000) + strings.Repeat("]", 5000) + `}`: false,
 	} {
-		in, err := read[call](request{Request: httptest.NewRequest("POST", "/", strings.NewReader(body))})
+		in, err := read[call](request{body: []byte(body)})
 		if (err == nil) != ok || ok && string(in.Arguments) != `{"n":9007199254740993}` {
 			t.Errorf("%.60s: %+v, %v", body, in, err)
 		}

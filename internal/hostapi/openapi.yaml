@@ -240,5 +240,5 @@ components:
             properties:
               code:
                 enum: [unauthorized, too_large, invalid, unknown_peer, no_policy, not_found, session_ended, plan_widens,
-                       not_running, idempotency_key_reused, unavailable]
+                       not_running, idempotency_key_reused, rate_limited, busy, unavailable]
               message: {type: string}

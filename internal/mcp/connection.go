@@ -8,6 +8,8 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/wire"
 )
@@ -167,7 +169,14 @@ func (c *connection) takeStream(end context.CancelFunc) {
 // A bearer stands for a bearer token without keeping it.
 type bearer [sha256.Size]byte
 
-func bearerOf(token string) bearer { return sha256.Sum256([]byte(token)) }
+// bearerOf takes an identity provider's tokens for one agent as one, so that
+// refreshing a token ends no connection and no parked call.
+func bearerOf(token string, caller *gate.Caller) bearer {
+	if credential.Federated(token) {
+		token = "agent " + caller.Workspace + " " + caller.Agent
+	}
+	return sha256.Sum256([]byte(token))
+}
 
 // connections holds the connections of legacy HTTP clients.
 type connections struct {
@@ -185,8 +194,8 @@ type namedConnection struct {
 }
 
 // add names a connection. It closes the least recently used one if it needs room.
-func (cs *connections) add(c *connection, token, scope string) (id string) {
-	n := &namedConnection{connection: c, id: rand.Text(), scope: scope, owner: bearerOf(token)}
+func (cs *connections) add(c *connection, owner bearer, scope string) (id string) {
+	n := &namedConnection{connection: c, id: rand.Text(), scope: scope, owner: owner}
 	cs.mu.Lock()
 	if cs.byID == nil {
 		cs.byID, cs.byOwner = map[string]*namedConnection{}, map[bearer]*list.List{}
@@ -214,9 +223,8 @@ func leastUsed(l *list.List) *namedConnection {
 	return n
 }
 
-// find returns the connection with this id if the token opened it at this path.
-func (cs *connections) find(id, token, scope string) *namedConnection {
-	owner := bearerOf(token)
+// find returns the connection with this id if the owner opened it at this path.
+func (cs *connections) find(id string, owner bearer, scope string) *namedConnection {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	n := cs.byID[id]

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/credential"
+	"github.com/postern/postern/internal/edge"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/wire"
@@ -43,9 +44,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if scheme, token, _ := strings.Cut(req.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		x.token = strings.TrimSpace(token)
 	}
-	var err *wire.Error
-	if x.caller, err = h.authenticate(req.Context(), x.token); err != nil {
-		x.refuse(nil, err)
+	var err error
+	if x.caller, err = h.authenticate(req.Context(), x.token); errors.Is(err, credential.ErrUnknown) {
+		refuse(w, h.guard.Reject(w, req, err), nil, errUnauthorized)
+		return
+	} else if err != nil {
+		x.refuse(nil, unauthenticated(err))
 		return
 	}
 	switch {
@@ -62,18 +66,20 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 }
 
-func (h *Handler) authenticate(ctx context.Context, token string) (*gate.Caller, *wire.Error) {
+func (h *Handler) authenticate(ctx context.Context, token string) (*gate.Caller, error) {
 	if token == "" {
-		return nil, errUnauthorized
+		return nil, credential.ErrUnknown
 	}
-	caller, err := h.gate.Authenticate(ctx, token)
-	switch {
-	case errors.Is(err, credential.ErrUnknown):
-		return nil, errUnauthorized
-	case err != nil: // a 401 would have the client throw a good token away
-		return nil, wire.Errorf(codeUnavailable, "Postern could not check the token: `postern status` says why")
+	return h.gate.Authenticate(ctx, token)
+}
+
+// unauthenticated words an error of authenticate for the client.
+func unauthenticated(err error) *wire.Error {
+	if errors.Is(err, credential.ErrUnknown) {
+		return errUnauthorized
 	}
-	return caller, nil
+	// A 401 would have the client throw a good token away.
+	return wire.Errorf(codeUnavailable, "Postern could not check the token: `postern status` and the service's log say why")
 }
 
 // read returns the one message in a POST, or answers the request itself.
@@ -85,9 +91,11 @@ func (x *exchange) read() (m wire.Message, ok bool) {
 			return m, false
 		}
 	}
-	control := http.NewResponseController(x.w)
-	_ = control.SetReadDeadline(time.Now().Add(limits.ClientTransfer)) // not every writer has deadlines
-	body, err := wire.ReadBody(x.req.Body, x.req.ContentLength)
+	body, release, err := x.h.guard.Read(x.w, x.req, x.caller.Session)
+	defer release() // a request that is admitted counts against the handler's own quota
+	if errors.Is(err, edge.ErrBusy) {
+		err = wire.Errorf(codeBusy, "%v", err)
+	}
 	if errors.Is(err, wire.ErrTooLarge) {
 		// Many clients read nothing until they have sent everything, and would see only a reset.
 		if x.req.Header.Get("Expect") == "" && x.req.ContentLength <= limits.DiscardedBytes {
@@ -97,7 +105,6 @@ func (x *exchange) read() (m wire.Message, ok bool) {
 		return m, false
 	}
 	if err == nil {
-		_ = control.SetReadDeadline(time.Time{})
 		m, err = wire.Parse(body)
 	}
 	if err != nil {
@@ -121,7 +128,7 @@ func (x *exchange) post() {
 	r := &request{Message: m, h: x.h, token: x.token, caller: x.caller, scope: x.scope}
 	version := x.req.Header.Get(wire.HeaderVersion)
 	if id := x.req.Header.Get(wire.HeaderSession); id != "" && version != wire.VersionModern && m.Method != wire.MethodInitialize {
-		named := x.h.connections.find(id, x.token, x.scope)
+		named := x.h.connections.find(id, bearerOf(x.token, x.caller), x.scope)
 		if named == nil {
 			x.refuse(m.ID, errUnknownConnection)
 			return
@@ -143,6 +150,11 @@ func (x *exchange) post() {
 
 // answer replies in plain JSON, unless something had to go to the client first.
 func (x *exchange) answer(r *request, version string) {
+	if over := x.h.guard.Admit(x.caller.Workspace, x.caller.Agent); over != nil {
+		over.SetHeader(x.w)
+		refuse(x.w, http.StatusTooManyRequests, r.ID, rateError(over))
+		return
+	}
 	err := checkVersionHeader(x.req.Header, r.Params)
 	if err == nil {
 		err = r.identify(version)
@@ -168,7 +180,7 @@ func (x *exchange) answer(r *request, version string) {
 	reply, due := r.serve()
 	switch {
 	case opening && reply.Error == nil:
-		x.w.Header().Set(wire.HeaderSession, x.h.connections.add(r.conn, x.token, x.scope))
+		x.w.Header().Set(wire.HeaderSession, x.h.connections.add(r.conn, bearerOf(x.token, x.caller), x.scope))
 	case opening:
 		r.conn.close()
 	case !due:
@@ -195,7 +207,7 @@ func (r *request) status(reply wire.Reply) int {
 
 // getOrDelete serves a legacy connection's notification stream, or ends the connection.
 func (x *exchange) getOrDelete() {
-	c := x.h.connections.find(x.req.Header.Get(wire.HeaderSession), x.token, x.scope)
+	c := x.h.connections.find(x.req.Header.Get(wire.HeaderSession), bearerOf(x.token, x.caller), x.scope)
 	switch {
 	case c == nil:
 		x.refuse(nil, errUnknownConnection)
@@ -264,9 +276,6 @@ func (x *exchange) eventStream() *outbox {
 func (x *exchange) refuse(id wire.Value, err *wire.Error) {
 	status := http.StatusBadRequest
 	switch err.Code {
-	case codeUnauthorized:
-		status = http.StatusUnauthorized
-		x.w.Header().Set("WWW-Authenticate", `Bearer realm="postern"`)
 	case codeNotFound:
 		status = http.StatusNotFound
 	case codeBusy:

@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/postern/postern/internal/edge"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/policy"
@@ -38,13 +39,15 @@ type Gate interface {
 type Options struct {
 	Version string       // Postern's own, as told to clients
 	Log     *slog.Logger // nil logs nothing
+	Guard   *edge.Guard  // nil limits no rate
 }
 
 // Handler serves MCP to agents. Wrap it in [CheckHost].
 type Handler struct {
-	gate Gate
-	log  *slog.Logger
-	info wire.Value // serverInfo
+	gate  Gate
+	guard *edge.Guard
+	log   *slog.Logger
+	info  wire.Value // serverInfo
 
 	life  context.Context // ends at Close
 	end   context.CancelFunc
@@ -63,9 +66,10 @@ type Handler struct {
 // New returns a handler for the paths /mcp and /mcp/SERVER.
 func New(g Gate, opts Options) *Handler {
 	h := &Handler{
-		gate: g,
-		log:  cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
-		info: object(member{"name", wire.Quote("postern")}, member{"version", wire.Quote(cmp.Or(opts.Version, "devel"))}),
+		gate:  g,
+		guard: opts.Guard,
+		log:   cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
+		info:  object(member{"name", wire.Quote("postern")}, member{"version", wire.Quote(cmp.Or(opts.Version, "devel"))}),
 		calls: quota{
 			what:    "requests in flight",
 			session: load{limits.SessionMessages, limits.SessionMessageBytes},

@@ -155,7 +155,7 @@ func (r *request) subject() subject {
 	arguments := wire.Get(r.Params, "arguments").Clone()
 	_ = arguments.Compact() // fails only if there are none
 	return subject{
-		owner: bearerOf(r.token), session: r.caller.Session, scope: r.scope, method: r.Method,
+		owner: bearerOf(r.token, r.caller), session: r.caller.Session, scope: r.scope, method: r.Method,
 		name: wire.GetString(r.Params, wire.NameMember(r.Method)), arguments: sha256.Sum256(arguments),
 	}
 }

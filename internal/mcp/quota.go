@@ -3,6 +3,8 @@ package mcp
 import (
 	"sync"
 
+	"github.com/postern/postern/internal/edge"
+	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -54,4 +56,21 @@ func (q *quota) give(session string, bytes int) {
 	if q.used[session] = q.used[session].plus(-1, -bytes); q.used[session].count == 0 {
 		delete(q.used, session)
 	}
+}
+
+// codeRateLimited is the code of a refusal by an agent's or a host's rate limit.
+const codeRateLimited = "rate_limited"
+
+func rateError(over *edge.Limited) *wire.Error {
+	return &wire.Error{Code: codeBusy, Message: over.Error(), Data: object(
+		member{"code", wire.Quote(codeRateLimited)}, member{"retry_after", formatNumber(float64(over.Seconds))})}
+}
+
+// overRate answers a stdio client, which has no HTTP status to read. A tool call
+// gets a refusal that its model sees.
+func (r *request) overRate(over *edge.Limited) wire.Reply {
+	if r.Method != wire.MethodCallTool {
+		return failure(rateError(over))
+	}
+	return r.forClient(r.conclude(gate.Outcome{Refusal: &gate.Refusal{Code: codeRateLimited, Message: "This agent is " + over.Error() + "."}}))
 }

@@ -121,10 +121,16 @@ func nextMessage(lines *wire.LineReader) (m wire.Message, line []byte, err error
 // request admits a request before the next line is read, so that a cancellation
 // cannot overtake it.
 func (p *pipe) request(m wire.Message, running *sync.WaitGroup) {
-	r := &request{Message: m, h: p.h, token: p.token, scope: p.scope, conn: p.conn, out: p.out}
-	var err *wire.Error
-	if r.caller, err = p.h.authenticate(p.conn.ctx, p.token); err == nil {
-		err = r.identify("")
+	caller, unknown := p.h.authenticate(p.conn.ctx, p.token)
+	if unknown != nil {
+		p.reply(m.ID, failure(unauthenticated(unknown)))
+		return
+	}
+	r := &request{Message: m, h: p.h, token: p.token, caller: caller, scope: p.scope, conn: p.conn, out: p.out}
+	err := r.identify("")
+	if over := p.h.guard.Admit(caller.Workspace, caller.Agent); err == nil && over != nil {
+		p.reply(m.ID, r.overRate(over))
+		return
 	}
 	if err == nil {
 		err = r.admit(p.conn.ctx)

@@ -5,19 +5,23 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/internal/config"
+	"github.com/postern/postern/internal/edge"
 	"github.com/postern/postern/internal/hook"
 	"github.com/postern/postern/internal/hostapi"
 	"github.com/postern/postern/internal/mcp"
+	"github.com/postern/postern/internal/telemetry"
 )
 
 // agentDoor is everything that an agent's or a host's credential can reach.
 // Nothing behind it approves, unlocks or changes policy.
-func (s *Service) agentDoor(mcpDoor http.Handler, listen config.Listen) http.Handler {
+func (s *Service) agentDoor(mcpDoor http.Handler, n *network, listen config.Listen) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/mcp", mcpDoor)
 	mux.Handle("/mcp/", mcpDoor)
-	mux.Handle(hostapi.Prefix, hostapi.New(s.Gate))
-	mux.Handle(hook.Path, hook.New(s.Gate, s.Authority, s.Home))
+	mux.Handle(hostapi.Prefix, hostapi.New(s.Gate, n.guard))
+	mux.Handle(hook.Path, hook.New(s.Gate, s.Authority, s.Home, n.guard))
+	mux.HandleFunc("GET "+edge.MetadataPath, n.guard.ServeMetadata)
+	mux.HandleFunc("GET "+edge.MetadataPath+"/", n.guard.ServeMetadata)
 	var public []string
 	if listen.PublicURL != "" {
 		public = append(public, listen.PublicURL)
@@ -25,5 +29,5 @@ func (s *Service) agentDoor(mcpDoor http.Handler, listen config.Listen) http.Han
 	if host, _, err := net.SplitHostPort(listen.Agents); err == nil && host != "" && !net.ParseIP(host).IsUnspecified() {
 		public = append(public, host)
 	}
-	return mcp.CheckHost(mux, public...)
+	return edge.Impatient(n.health.before(mcp.CheckHost(telemetry.Continue(mux), public...)))
 }

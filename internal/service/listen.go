@@ -63,11 +63,11 @@ func (s *Service) bind(ctx context.Context, key, address string, certificate con
 		}
 		return l, nil
 	}
-	pair, err := tls.LoadX509KeyPair(certificate.Cert, certificate.Key)
+	pair, err := loadRenewable(certificate, s.Log)
 	if err != nil {
 		return l, errors.Join(fmt.Errorf("listen.%s is closed: listen.tls: %w", key, err), l.Close())
 	}
-	settings := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+	settings := &tls.Config{GetCertificate: pair.get, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
 	return listener{Listener: tls.NewListener(l.Listener, settings), scheme: "https"}, nil
 }
 

@@ -39,19 +39,20 @@ func (s *Service) Serve(ctx context.Context, ready func(agentURL, consoleURL str
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	web := &servers{life: life, log: s.Log}
-	mcpDoor := mcp.New(s.Gate, mcp.Options{Version: Version(), Log: s.Log})
-	err := s.open(ctx, web, mcpDoor)
+	listen := s.Authority.Settings().Listen
+	n := s.newNetwork(listen)
+	mcpDoor := mcp.New(s.Gate, mcp.Options{Version: Version(), Log: s.Log, Guard: n.guard})
+	err := s.open(ctx, web, mcpDoor, n, listen)
 	var chores sync.WaitGroup
+	tracing, endTracing := context.WithCancel(context.WithoutCancel(ctx))
+	chores.Go(func() { n.Tracer.Run(tracing) })
 	if err == nil {
 		opened := s.openDoors()
 		s.Log.Info("serving", "agent_url", opened.agentURL, "console_url", opened.consoleURL, "version", Version())
 		ready(opened.agentURL, opened.consoleURL)
 		chores.Go(func() { s.every(life, limits.TidyEvery, s.Tidy) })
 		chores.Go(func() { s.every(life, limits.RetainEvery, s.retain) })
-		select {
-		case <-ctx.Done():
-		case <-s.stop:
-		}
+		s.awaitStop(ctx, n.health, listen.DrainDelay.Std())
 	}
 	s.Log.Info("stopping")
 	s.Stop()
@@ -61,15 +62,30 @@ func (s *Service) Serve(ctx context.Context, ready func(agentURL, consoleURL str
 	mcpDoor.Close()
 	web.shutdown(end)
 	s.Gate.Drain(context.Background())
+	endTracing()
 	chores.Wait()
 	return err
 }
 
+// awaitStop returns when the service is to stop, with readiness failing already.
+// After a signal it first serves for delay, so that a load balancer can notice.
+func (s *Service) awaitStop(ctx context.Context, h *health, delay time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-s.stop:
+	}
+	h.draining.Store(true)
+	select {
+	case <-time.After(delay):
+	case <-s.stop:
+	}
+}
+
 // open starts the listeners. The control socket comes last: once it answers,
 // everything is ready.
-func (s *Service) open(ctx context.Context, web *servers, mcpDoor http.Handler) error {
-	opened := doors{listen: s.Authority.Settings().Listen}
-	agentDoor := s.agentDoor(mcpDoor, opened.listen)
+func (s *Service) open(ctx context.Context, web *servers, mcpDoor http.Handler, n *network, listen config.Listen) error {
+	opened := doors{listen: listen}
+	agentDoor := s.agentDoor(mcpDoor, n, listen)
 	agents, err := s.listen(ctx, "agents", opened.listen.Agents, opened.listen.TLS)
 	if err != nil {
 		opened.problems = append(opened.problems, err.Error())
@@ -78,6 +94,9 @@ func (s *Service) open(ctx context.Context, web *servers, mcpDoor http.Handler) 
 		web.serve(agents, agentDoor)
 	}
 	if opened.consoleURL, err = s.openConsole(ctx, web, opened.listen); err != nil {
+		opened.problems = append(opened.problems, err.Error())
+	}
+	if err := s.openMetrics(ctx, web, n, listen); err != nil {
 		opened.problems = append(opened.problems, err.Error())
 	}
 	for _, problem := range opened.problems {

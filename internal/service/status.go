@@ -59,12 +59,17 @@ func (s *Service) Status(ctx context.Context) control.Status {
 	for _, change := range s.Gate.Changes() {
 		problem("%s in workspace %s was withheld because its definition changed: review it with `postern apply`", change.Tool, change.Workspace)
 	}
-	live, err := s.Requests.List(ctx, approval.Filter{Live: true})
-	if err != nil {
+	var err error
+	if status.Pending, err = s.pending(ctx); err != nil {
 		problem("the requests cannot be read: %v", err)
 	}
-	status.Pending = len(slices.DeleteFunc(live, func(r *approval.Request) bool { return r.State != approval.Pending }))
 	return status
+}
+
+// pending counts the requests that wait for a person.
+func (s *Service) pending(ctx context.Context) (int, error) {
+	live, err := s.Requests.List(ctx, approval.Filter{Live: true})
+	return len(slices.DeleteFunc(live, func(r *approval.Request) bool { return r.State != approval.Pending })), err
 }
 
 func (s *Service) serverStatus(v *authority.Version, name string, used []upstream.Status) control.ServerStatus {

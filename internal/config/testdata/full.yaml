@@ -8,6 +8,13 @@ listen:
   public_url: https://postern.example.com
   tls: {cert: tls/cert.pem, key: tls/key.pem}
   proxies: [10.0.0.0/24, 10.1.0.1]
+  metrics: "0.0.0.0:9464"
+  metrics_token: "${secret:metrics}"
+  drain_delay: 5s
+tracing: {url: "https://otlp.example.com/PLANTED", headers: {X-Key: PLANTED}, sample: 0.25}
+oidc:
+  - {issuer: "https://login.example.com/", audience: postern, agents: {bot: 007}, hosts: {shop: [a, b]}}
+rate_limits: {"*": {requests: 100}, shop: {requests: 600, period: 1m}}
 notify:
   desktop: false
   webhooks:

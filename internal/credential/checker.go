@@ -1,0 +1,110 @@
+package credential
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/store"
+)
+
+// A Verifier checks a token that an identity provider issued. It returns whom
+// the policy takes it for, without a session, and until when that holds. An error
+// that wraps ErrUnknown refuses the token; any other means that it could not be checked.
+type Verifier func(ctx context.Context, token string) (Holder, time.Time, error)
+
+// Federated reports whether a token has the form of an identity provider's.
+// Postern's own have no dot.
+func Federated(token string) bool { return strings.Count(token, ".") == 2 }
+
+// Checker looks tokens up, and remembers the good ones.
+type Checker struct {
+	db *store.DB
+
+	mu     sync.RWMutex
+	verify Verifier
+	known  map[string]checked // by digest
+	era    int                // counts Forget, so that a slower lookup cannot undo it
+}
+
+type checked struct {
+	Holder
+	expiry time.Time // zero for Postern's own tokens
+}
+
+// NewChecker returns a Checker of the tokens in db.
+func NewChecker(db *store.DB) *Checker { return &Checker{db: db, known: map[string]checked{}} }
+
+// Check returns the token's holder, or an error that wraps ErrUnknown.
+func (c *Checker) Check(ctx context.Context, token string) (_ Holder, err error) {
+	key := digest(token)
+	c.mu.RLock()
+	found, ok := c.known[key]
+	era, verify := c.era, c.verify
+	c.mu.RUnlock()
+	if ok && (found.expiry.IsZero() || time.Now().Before(found.expiry)) {
+		return found.Holder, nil
+	}
+	if verify != nil && Federated(token) {
+		found, err = c.federated(ctx, verify, token)
+	} else {
+		found, err = c.own(ctx, key)
+	}
+	if err != nil {
+		return Holder{}, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.known) >= limits.CachedCredentials {
+		clear(c.known)
+	}
+	if c.era == era {
+		c.known[key] = found
+	}
+	return found.Holder, nil
+}
+
+func (c *Checker) own(ctx context.Context, digest string) (found checked, err error) {
+	var kind string
+	err = c.db.QueryRow(ctx, `SELECT kind, workspace, name, session FROM credentials WHERE digest = $1`, digest).
+		Scan(&kind, &found.Workspace, &found.Name, &found.Session)
+	if found.Kind = Kind(kind); errors.Is(err, store.ErrNoRows) {
+		err = ErrUnknown
+	}
+	return found, err
+}
+
+// federated lets a verified token stand only for a holder that exists in the
+// workspace, so that removing the holder ends these tokens too.
+func (c *Checker) federated(ctx context.Context, verify Verifier, token string) (found checked, err error) {
+	if found.Holder, found.expiry, err = verify(ctx, token); err != nil {
+		return found, err
+	}
+	err = c.db.QueryRow(ctx, `SELECT session FROM credentials WHERE kind = $1 AND name = $2 AND workspace = $3 LIMIT 1`,
+		string(found.Kind), found.Name, found.Workspace).Scan(&found.Session)
+	if errors.Is(err, store.ErrNoRows) {
+		err = fmt.Errorf("%w: workspace %s has no %s named %s", ErrUnknown, found.Workspace, found.Kind, found.Name)
+	}
+	return found, err
+}
+
+// Federate has verify check identity providers' tokens from now on, in place of
+// any earlier Verifier and what it said.
+func (c *Checker) Federate(verify Verifier) {
+	c.mu.Lock()
+	c.verify = verify
+	c.mu.Unlock()
+	c.Forget()
+}
+
+// Forget drops what was remembered, so that a revocation takes effect.
+func (c *Checker) Forget() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.era++
+	clear(c.known)
+}

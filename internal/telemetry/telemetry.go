@@ -1,0 +1,47 @@
+// Package telemetry tells an operator's own systems what the gate does: a log
+// line for each refusal, Prometheus metrics and OpenTelemetry spans. An Observer
+// is handed to the gate, and feeds whichever of them are configured. None holds
+// an argument, a result, or a name that an agent chose.
+//
+// The two wire formats are written here because this binary is also the hook:
+// the official OTLP exporter links gRPC, and every start would pay for it.
+package telemetry
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/postern/postern/internal/gate"
+)
+
+// An Observer watches the gate.
+type Observer struct {
+	Log     *slog.Logger
+	Metrics *Metrics // nil keeps none
+	Tracer  *Tracer
+}
+
+// Observe is a [gate.Observer].
+func (o *Observer) Observe(ctx context.Context, a *gate.Action) func(gate.Finished) {
+	start, span := time.Now(), o.Tracer.begin(ctx, a)
+	if o.Metrics != nil {
+		o.Metrics.inFlight.Add(1)
+	}
+	return func(f gate.Finished) {
+		if o.Metrics != nil {
+			o.Metrics.count(a.Caller.Workspace, f, time.Since(start))
+		}
+		if span != nil {
+			o.Tracer.end(span, a, f, start)
+		}
+		if f.Code != "" && f.Status != gate.StatusPending {
+			message := "refused a call"
+			if f.Status == gate.StatusFailure {
+				message = "a call failed"
+			}
+			o.Log.Info(message, "workspace", a.Caller.Workspace, "agent", a.Caller.Agent,
+				"server", f.Server, "tool", f.Tool, "code", f.Code, "receipt", f.Receipt)
+		}
+	}
+}
