@@ -310,6 +310,10 @@ func TestBadCallsAreRefused(t *testing.T) {
 	if got := a.call("store", "text", "x", "tier", "secret"); !strings.Contains(got.text, "is full") {
 		t.Error(got.text)
 	}
+	guess := func(text string) string { return a.call("import", "markdown", "---\ntier: secret\n---\n"+text).text }
+	if right, wrong := guess(big), guess("y"); right != wrong {
+		t.Errorf("an import tells what a locked tier holds: %q, %q", right, wrong)
+	}
 	a.keep("another tier has room", "tier", "restricted")
 }
 

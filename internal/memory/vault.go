@@ -89,8 +89,8 @@ type Imported struct {
 // is there already is not added again, so an import that was cut short can be run
 // again. Entries that it does not name, and tiered ones, stay as they are.
 func (s *Store) Import(ctx context.Context, scope Scope, parsed []Entry) (Imported, error) {
-	scope.Restricted, scope.Secret = false, false
 	entries, tiered, err := s.prepare(ctx, scope, parsed)
+	scope.Restricted, scope.Secret = false, false
 	done := Imported{Tiered: tiered}
 	for len(entries) > 0 && err == nil {
 		var terms [][]int64
@@ -135,13 +135,8 @@ func (s *Store) prepare(ctx context.Context, scope Scope, entries []Entry) (kept
 		ids[e.ID] = true
 		if e.Tier != config.TierNone {
 			if held[e.Tier] == nil {
-				have, err := s.query(ctx, scope, `tier = $4`, int64(e.Tier))
-				if err != nil {
+				if held[e.Tier], err = s.texts(ctx, scope, e.Tier); err != nil {
 					return nil, 0, err
-				}
-				held[e.Tier] = map[string]bool{}
-				for _, h := range have {
-					held[e.Tier][h.Text] = true
 				}
 			}
 			tiered++
@@ -150,6 +145,20 @@ func (s *Store) prepare(ctx context.Context, scope Scope, entries []Entry) (kept
 		kept = append(kept, e)
 	}
 	return kept, tiered, nil
+}
+
+// texts returns what a tier holds. For a session, a locked tier holds nothing:
+// the room that an import left in it would confirm a guess.
+func (s *Store) texts(ctx context.Context, scope Scope, tier config.Tier) (map[string]bool, error) {
+	texts := map[string]bool{}
+	if scope.Session != "" && !scope.open(tier) {
+		return texts, nil
+	}
+	entries, err := s.query(ctx, scope, `tier = $4`, int64(tier))
+	for _, e := range entries {
+		texts[e.Text] = true
+	}
+	return texts, err
 }
 
 func (s *Store) importOne(tx *store.Tx, scope Scope, e *incoming, terms []int64, done *Imported) error {

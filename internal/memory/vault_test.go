@@ -67,7 +67,8 @@ func TestExportAndImportRoundTrip(t *testing.T) {
 			t.Error(got.text)
 		}
 		rows := a.count("memory_entries")
-		a.wantImport(edited, Imported{Unchanged: 5, Tiered: 1})
+		a.unlocked().wantImport(edited, Imported{Unchanged: 5, Tiered: 1})
+		a.with(func(s *Scope) { s.Session = "" }).wantImport(edited, Imported{Unchanged: 5, Tiered: 1}) // an operator
 		if a.count("memory_entries") != rows {
 			t.Error("importing again added entries")
 		}
