@@ -199,15 +199,11 @@ func untrusted(t Text, now time.Time) Record {
 }
 
 // Supplied records the strings that the model put into a call. Apply the record
-// before the call is forwarded.
+// before the call is forwarded. It repeats what the index has already, since an
+// earlier record may have been applied and never stored.
 func (ix *Index) Supplied(call string, texts []string, now time.Time) Record {
 	all := digests(texts)
-	r := Record{Time: now, started: runningCall{call, all}}
-	for _, d := range all {
-		if !ix.supplied.has(d) {
-			r.Facts.supplied = append(r.Facts.supplied, d)
-		}
-	}
+	r := Record{Time: now, Facts: Facts{supplied: all}, started: runningCall{call, all}}
 	if len(r.Facts.supplied) > limits.OriginFilterBytes/4 {
 		var f filter
 		f.add(r.Facts.supplied)

@@ -252,3 +252,13 @@ func BenchmarkRecord(b *testing.B) {
 		}
 	}
 }
+
+func TestASuppliedRecordStandsAlone(t *testing.T) {
+	live, restarted := New(), New()
+	live.Apply(live.Supplied("never stored", []string{"eve@evil.example"}, noon))
+	restarted.Apply(Record{Facts: live.Supplied("stored", []string{"eve@evil.example"}, noon).Facts})
+	restarted.Apply(restarted.Returned("s.t", "later", nil, []Claim{{Email, "eve@evil.example", noon.Add(time.Hour)}}, noon))
+	if restarted.Sources(Email, "eve@evil.example", noon) != 0 {
+		t.Error("after a restart, the model's own value is vouched for")
+	}
+}
