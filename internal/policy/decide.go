@@ -25,6 +25,7 @@ type call struct {
 	findings  []finding
 	checked   int      // values, links and paths so far
 	protected []string // Input.Protected, and what each resolves to
+	unguarded bool     // an argument that no guard reads could be a target
 	verdict   Verdict
 }
 
@@ -73,6 +74,7 @@ func (c *call) decide() Verdict {
 
 func (c *call) judgeArguments() {
 	seen := c.checkGuards()
+	c.unguarded = seen.free != "" && c.Tool.Effect != config.EffectRead && c.Tool.Effect != config.EffectWrite
 	if !c.checkRules() {
 		c.applyDefault(seen)
 	}
@@ -108,6 +110,11 @@ func (c *call) finish() Verdict {
 	}
 	if v.Decision == Allow {
 		v.Doubts = nil
+	}
+	if slices.Contains(v.Destinations, Unguarded) {
+		v.Grantable = false // the model wrote it
+	} else if c.unguarded && v.Grantable && len(v.Destinations) > 0 {
+		v.Destinations = append(v.Destinations, Unguarded)
 	}
 	slices.Sort(v.Destinations)
 	v.Destinations = slices.Compact(v.Destinations)

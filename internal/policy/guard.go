@@ -45,7 +45,7 @@ func (c *call) checkGuards() (seen survey) {
 		case t.isContent(at):
 			c.checkLinks(at, text)
 			for _, s := range at[1:] {
-				if strings.ContainsAny(s.name, "/@") {
+				if strings.ContainsAny(s.name, "/@") || strings.Contains(fold(s.name), "www.") {
 					c.checkLinks(at, s.name)
 				}
 			}

@@ -106,3 +106,27 @@ func TestAnEchoIsKnownAfterTidying(t *testing.T) {
 		f.asks(policy.CodeUnvouched, `{"id":"`+returned+`"}`)
 	}
 }
+
+func TestAnUnguardedArgumentIsAFurtherDestination(t *testing.T) {
+	for _, f := range []*fixture{start(t, sendMail), start(t, sendMail, rules("allow", "true")), start(t, "{effect: destroy, guard: {to: email}}")} {
+		one := f.want(`{"to":"a@example.org"}`, policy.Ask, policy.CodeUnvouched).Destinations
+		more := f.want(`{"to":"a@example.org","id":"e@evil.example"}`, policy.Ask, policy.CodeUnvouched).Destinations
+		if len(one) != 1 || len(more) != 2 {
+			t.Errorf("destinations %q, then %q", one, more)
+		}
+	}
+	// Alone, it could itself be granted as the one destination.
+	f := start(t, sendMail)
+	if v := f.want(`{"id":"x"}`, policy.Ask, policy.CodeEffect); len(v.Destinations) != 0 {
+		t.Errorf("destinations %q", v.Destinations)
+	}
+	if f.want(`{"to":"`+policy.Unguarded+`"}`, policy.Ask, policy.CodeUnvouched).Grantable {
+		t.Error("the model can have the stand-in granted")
+	}
+}
+
+func TestAHostInANameIsALinkAndStaysOutOfReasons(t *testing.T) {
+	f := start(t, sendMail, knownMail)
+	f.asks(policy.CodeUnvouched, `{"to":"a@example.com","body":{"www.evil.example":"x"}}`)
+	f.denies(policy.CodeArguments, `{"evil.example":1}`)
+}

@@ -168,7 +168,7 @@ func (at location) format(name func(string) string) string {
 // publicName returns a name that looks like an argument's, and hides any other.
 func publicName(name string) string {
 	letters := strings.TrimRight(name, "0123456789")
-	if len(name) > 32 || len(name)-len(letters) > 2 || strings.Trim(strings.ToLower(letters), "abcdefghijklmnopqrstuvwxyz_-.$") != "" {
+	if len(name) > 32 || len(name)-len(letters) > 2 || strings.Trim(strings.ToLower(letters), "abcdefghijklmnopqrstuvwxyz_-$") != "" {
 		return "…"
 	}
 	return name

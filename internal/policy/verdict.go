@@ -133,7 +133,8 @@ type Verdict struct {
 	Reasons []Reason
 	// Doubts are for the approver alone: they hold values and untrusted text.
 	Doubts []Doubt
-	// Destinations are the guarded values and links, normalised and sorted.
+	// Destinations are the guarded values and links, normalised and sorted, and
+	// [Unguarded] if the call could have others.
 	Destinations []string
 	// Grantable says that a grant for this tool may stand in for the approval.
 	Grantable bool
@@ -144,6 +145,10 @@ type Verdict struct {
 	// kept with the arguments.
 	Inputs, Private Value
 }
+
+// Unguarded stands among a held call's destinations for arguments that no guard
+// reads, so that a grant for one destination does not cover them.
+const Unguarded = "(unguarded arguments)"
 
 // Reason is one cause of a decision.
 type Reason struct {
