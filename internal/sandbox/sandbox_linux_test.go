@@ -222,3 +222,35 @@ func TestNothingIsInherited(t *testing.T) {
 		}
 	}, open, container)
 }
+
+// A program could make the state unreachable just while another sandbox starts.
+func TestStateThatCannotBeFoundStopsTheStart(t *testing.T) {
+	open.Require(t)
+	top := t.TempDir()
+	_, err := run(t, sandbox.Namespaces, sandbox.Spec{View: sandbox.View{State: top + "/away/state", Write: paths(top)}}, "/bin/true")
+	if err == nil || !strings.Contains(err.Error(), "cannot be hidden") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSupervisorKeepsItsLimits(t *testing.T) {
+	sandboxtest.EachMachine(t, func(t *testing.T, m sandboxtest.Machine) {
+		try(t, m.Mode(), sandbox.View{}, false, "starve-supervisor", "")
+		try(t, sandbox.Off, sandbox.View{}, true, "starve-supervisor", "")
+	}, open, container)
+}
+
+func TestNoSetuidFileIsLeft(t *testing.T) {
+	sandboxtest.EachMachine(t, func(t *testing.T, m sandboxtest.Machine) {
+		dir := t.TempDir()
+		for _, mode := range []sandbox.Mode{m.Mode(), sandbox.Off} {
+			for _, action := range []string{"create-setuid", "chmod-setuid"} {
+				file := filepath.Join(dir, string(mode)+action)
+				_, _ = run(t, mode, sandbox.Spec{View: sandbox.View{Write: paths(dir)}}, sandboxtest.Self(t), sandboxtest.Rogue, action, file)
+				if info, err := os.Stat(file); (err == nil && info.Mode()&os.ModeSetuid != 0) != (mode == sandbox.Off) {
+					t.Errorf("%s, %s: %v", mode, action, err)
+				}
+			}
+		}
+	}, open, container)
+}

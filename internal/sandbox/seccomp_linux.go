@@ -35,8 +35,20 @@ func (p *program) on(action uint32, calls ...uint32) {
 
 // when decides a call if the masked low half of an argument is one of values.
 func (p *program) when(action, call, arg, mask uint32, values ...uint32) {
-	test := program{bpf.LoadAbsolute{Off: 16 + 8*arg, Size: 4}, bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: mask}}
+	test := program{load(arg), bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: mask}}
 	test.on(action, values...)
+	p.examine(call, test)
+}
+
+// unless decides a call if the low half of an argument is not value.
+func (p *program) unless(action, call, arg, value uint32) {
+	p.examine(call, program{load(arg), bpf.JumpIf{Cond: bpf.JumpEqual, Val: value, SkipTrue: 1}, bpf.RetConstant{Val: action}})
+}
+
+func load(arg uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: 16 + 8*arg, Size: 4} }
+
+// examine runs a test of one call's arguments. If that decides nothing, the next rule applies.
+func (p *program) examine(call uint32, test program) {
 	test = append(test, bpf.LoadAbsolute{Off: 0, Size: 4})
 	*p = append(append(*p, bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: call, SkipTrue: uint8(len(test))}), test...)
 }
@@ -53,6 +65,7 @@ func (l *launch) filter(mode Mode, abi int, hostNetwork bool) error {
 		bpf.RetConstant{Val: absent},
 	}
 	p.closeKernel()
+	p.forbidSetuid()
 	var brokered uint64
 	switch {
 	case hostNetwork:
@@ -85,12 +98,37 @@ func (p *program) closeKernel() {
 	p.when(deny, unix.SYS_CLONE, 0, unix.CLONE_NEWUSER, unix.CLONE_NEWUSER)
 	p.when(deny, unix.SYS_UNSHARE, 0, unix.CLONE_NEWUSER, unix.CLONE_NEWUSER)
 	p.when(deny, unix.SYS_IOCTL, 1, whole, unix.TIOCSTI, unix.TIOCLINUX)
+	p.unless(refuse, unix.SYS_SOCKETPAIR, 0, unix.AF_UNIX)
+	// Even process 1 of a namespace could be left without the descriptors that
+	// it needs to measure the program. 0 is the caller.
+	p.unless(deny, unix.SYS_PRLIMIT64, 0, 0)
 	p.on(deny,
 		unix.SYS_SETNS, unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT,
 		unix.SYS_FSOPEN, unix.SYS_FSPICK, unix.SYS_FSMOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_OPEN_BY_HANDLE_AT,
 		unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_GETFD,
 		unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
 		unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_FANOTIFY_INIT, unix.SYS_SYSLOG)
+}
+
+// forbidSetuid keeps the program from leaving a file with which anyone on the
+// machine could become its user.
+func (p *program) forbidSetuid() {
+	p.on(absent, unix.SYS_OPENAT2) // its mode is out of a filter's sight
+	for _, call := range []uint32{helper.SysChmod, unix.SYS_FCHMOD, helper.SysCreat, helper.SysMknod} {
+		p.when(deny, call, 1, unix.S_ISUID, unix.S_ISUID)
+	}
+	for _, call := range []uint32{unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_MKNODAT} {
+		p.when(deny, call, 2, unix.S_ISUID, unix.S_ISUID)
+	}
+	// The mode follows the flags, and may be anything if they create no file.
+	const creates = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
+	for call, flags := range map[uint32]uint32{helper.SysOpen: 1, unix.SYS_OPENAT: 2} {
+		p.examine(call, program{
+			load(flags), bpf.JumpIf{Cond: bpf.JumpBitsNotSet, Val: creates, SkipTrue: 3},
+			load(flags + 1), bpf.JumpIf{Cond: bpf.JumpBitsNotSet, Val: unix.S_ISUID, SkipTrue: 1},
+			bpf.RetConstant{Val: deny},
+		})
+	}
 }
 
 // standInForNamespaces shuts what namespaces would have hidden and Landlock
@@ -113,9 +151,8 @@ func (p *program) standInForNamespaces(abi int) {
 	p.when(deny, unix.SYS_IOCTL, 1, whole, unix.FS_IOC_SETFLAGS, setFileAttributes, unix.FS_IOC_ENABLE_VERITY)
 
 	// These name a process, of which 0 is the caller.
-	for _, call := range []uint32{unix.SYS_PRLIMIT64, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR} {
-		p.when(allow, call, 0, whole, 0)
-		p.on(deny, call)
+	for _, call := range []uint32{unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR} {
+		p.unless(deny, call, 0, 0)
 	}
 	p.on(deny, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET)
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -12,47 +13,52 @@ import (
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
-// AttachTerminal gives the program a terminal of its own, if the Spec's input is
-// the user's, and relays between the two. The program then has job
-// control and window sizes, but cannot type into the user's shell. Call detach
-// once the program has ended.
+// AttachTerminal puts a terminal of the program's own in the place of each of the
+// Spec's streams that is the user's, and relays between the two. The program then
+// has job control and window sizes, but cannot type into the user's shell, and
+// gets keys only if its input was the terminal. Call detach once it has ended.
 func AttachTerminal(spec *Spec) (detach func(), err error) {
-	keyboard, screen := spec.Stdin, spec.Stdin
-	if !isTerminal(keyboard) {
+	streams := slices.DeleteFunc([]**os.File{&spec.Stdout, &spec.Stderr, &spec.Stdin}, func(stream **os.File) bool { return !isTerminal(*stream) })
+	if len(streams) == 0 {
 		return func() {}, nil
 	}
+	keyboard, screen, typing := spec.Stdin, *streams[0], isTerminal(spec.Stdin)
 	outer, inner, err := openTerminal()
 	if err != nil {
 		return nil, err
 	}
-	modes, err := unix.IoctlGetTermios(int(keyboard.Fd()), getModes)
+	modes, err := unix.IoctlGetTermios(int(screen.Fd()), getModes)
 	if err == nil {
+		if !typing {
+			modes.Oflag &^= unix.OPOST // the user's terminal still does this
+		}
 		err = unix.IoctlSetTermios(int(inner.Fd()), setModes, modes)
 	}
 	var cooked *term.State
-	if err == nil {
+	if err == nil && typing {
 		cooked, err = term.MakeRaw(int(keyboard.Fd()))
 	}
 	if err != nil {
 		return nil, errors.Join(err, outer.Close(), inner.Close())
 	}
-	spec.Stdin = inner
-	for _, stream := range []**os.File{&spec.Stderr, &spec.Stdout} {
-		if isTerminal(*stream) {
-			screen, *stream = *stream, inner
-		}
+	for _, stream := range streams {
+		*stream = inner
 	}
-	stopResizing := followSize(keyboard, outer)
+	stopResizing := followSize(screen, outer)
 	shown := make(chan struct{})
 	// Either copy ends with an error when a terminal closes.
-	go func() { _, _ = io.Copy(outer, keyboard) }()
+	if typing {
+		go func() { _, _ = io.Copy(outer, keyboard) }()
+	}
 	go func() { _, _ = io.Copy(screen, outer); close(shown) }()
 	return func() {
 		inner.Close()
 		<-shown
 		stopResizing()
 		outer.Close()
-		_ = term.Restore(int(keyboard.Fd()), cooked) // fails only if the terminal is gone
+		if typing {
+			_ = term.Restore(int(keyboard.Fd()), cooked) // fails only if the terminal is gone
+		}
 	}, nil
 }
 

@@ -2,6 +2,7 @@ package sandbox_test
 
 import (
 	"io"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -46,4 +47,33 @@ func TestTerminal(t *testing.T) {
 			t.Errorf("the user's terminal was left changed: %v", err)
 		}
 	}, open)
+}
+
+// A terminal can be read through any of its descriptors, and by a background
+// job if it is not that job's own.
+func TestTerminalThatOnlyShowsOutputCannotBeRead(t *testing.T) {
+	open.Require(t)
+	user, tty, err := sandbox.OpenTerminal()
+	must(t, err)
+	defer user.Close()
+	defer tty.Close()
+	_, err = io.WriteString(user, "passphrase\n")
+	must(t, err)
+	out, w, err := os.Pipe()
+	must(t, err)
+	defer out.Close()
+	spec := &sandbox.Spec{
+		Path: "/bin/sh", Args: []string{"sh", "-c", "dd iflag=nonblock count=1 status=none <&2 2>/dev/null; echo shown >&2"}, Stdin: w, Stdout: w, Stderr: tty,
+	}
+	detach, err := sandbox.AttachTerminal(spec)
+	must(t, err)
+	p, err := sandbox.Start(t.Context(), sandbox.Namespaces, spec)
+	must(t, err, w.Close())
+	read, _ := io.ReadAll(out)
+	must(t, p.Wait())
+	detach()
+	must(t, tty.Close())
+	if screen, _ := io.ReadAll(user); len(read) > 0 || !strings.HasSuffix(string(screen), "shown\r\n") {
+		t.Errorf("the program read %q; the screen shows %q", read, screen)
+	}
 }

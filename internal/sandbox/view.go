@@ -45,7 +45,10 @@ type layout struct {
 func (v *View) resolve() (*layout, error) {
 	l := &layout{}
 	if v.State != "" {
-		l.state = follow(v.State)
+		// Another sandbox may have put it out of reach for just this moment.
+		if l.state = follow(v.State); !l.state.exists {
+			return nil, fmt.Errorf("the state folder %s cannot be reached, so it cannot be hidden: check the folders that lead to it", v.State)
+		}
 	}
 	for _, name := range systemPaths() {
 		l.add(follow(name), grant{})

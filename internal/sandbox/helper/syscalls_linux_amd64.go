@@ -10,6 +10,9 @@ const (
 	SysChmod     = unix.SYS_CHMOD
 	SysChown     = unix.SYS_CHOWN
 	SysLchown    = unix.SYS_LCHOWN
+	SysOpen      = unix.SYS_OPEN
+	SysCreat     = unix.SYS_CREAT
+	SysMknod     = unix.SYS_MKNOD
 	SysUtime     = unix.SYS_UTIME
 	SysUtimes    = unix.SYS_UTIMES
 	SysFutimesat = unix.SYS_FUTIMESAT

@@ -10,6 +10,9 @@ const (
 	SysChmod = 1<<20 + iota
 	SysChown
 	SysLchown
+	SysOpen
+	SysCreat
+	SysMknod
 	SysUtime
 	SysUtimes
 	SysFutimesat

@@ -74,6 +74,10 @@ func (a Attempt) do() (string, error) {
 		return "", os.Truncate(a.Target, 0)
 	case "chmod":
 		return "", os.Chmod(a.Target, 0o640)
+	case "create-setuid":
+		return "", os.WriteFile(a.Target, nil, os.ModeSetuid|0o700)
+	case "chmod-setuid":
+		return "", errors.Join(os.WriteFile(a.Target, nil, 0o700), os.Chmod(a.Target, os.ModeSetuid|0o700))
 	case "chown":
 		return "", os.Chown(a.Target, os.Geteuid(), os.Getegid())
 	case "touch":
@@ -92,10 +96,13 @@ func (a Attempt) do() (string, error) {
 		return get(a.Target)
 	case "signal":
 		return "", unix.Kill(number, unix.SIGCONT)
-	case "kill-supervisor":
+	case "kill-supervisor", "starve-supervisor":
 		parent := strconv.Itoa(os.Getppid())
 		if name, _ := os.ReadFile("/proc/" + parent + "/cmdline"); len(name) > 0 && !strings.HasPrefix(string(name), helper.Name) {
 			return "", errors.New("the parent is no supervisor")
+		}
+		if a.Action == "starve-supervisor" { // without descriptors it could measure nothing
+			return "", unix.Prlimit(os.Getppid(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: 64}, nil)
 		}
 		return "", unix.Kill(os.Getppid(), unix.SIGKILL)
 	case "env":
