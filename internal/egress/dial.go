@@ -61,6 +61,9 @@ func (p *Proxy) dial(ctx context.Context, hostPort string) (conn net.Conn, err e
 	if err := p.pace.Wait(ctx); err != nil {
 		return nil, err
 	}
+	if len(hostPort) > limits.EgressTarget {
+		hostPort = "" // it is refused below, and must not fill the log
+	}
 	event := Event{Target: hostPort}
 	defer func() { event.Err = err; p.report(event) }()
 	to, err := parseTarget(hostPort)

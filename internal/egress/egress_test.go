@@ -190,3 +190,13 @@ func TestRemote(t *testing.T) {
 		}
 	}
 }
+
+func TestLongTargetIsNotLogged(t *testing.T) {
+	for _, target := range []string{strings.Repeat("a", 60000) + ":443", "[fe80::1%" + strings.Repeat("a", 60000) + "]:443"} {
+		p, _, events := newProxy(t, "public")
+		_, err := p.dial(t.Context(), target)
+		if event := <-events; err == nil || len(fmt.Sprint(event)) > 1000 {
+			t.Errorf("refused: %t; the event has %d bytes", err != nil, len(fmt.Sprint(event)))
+		}
+	}
+}

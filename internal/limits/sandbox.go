@@ -56,6 +56,10 @@ const (
 	// each of which costs a mount at every start.
 	RuntimePaths = 512
 
+	// RuntimeSettings is how much of a package.json, a .pth file or the like is
+	// read. Real ones are a few kilobytes.
+	RuntimeSettings = 1 << 20
+
 	// EgressConnections is how many connections one sandbox may hold open, so
 	// that it cannot use up Postern's descriptors.
 	EgressConnections = 256
@@ -68,6 +72,9 @@ const (
 
 	// EgressHeader bounds the header of a request to the proxy.
 	EgressHeader = 64 << 10
+
+	// EgressTarget is the longest host name with a final dot, a colon and a port.
+	EgressTarget = 253 + 2 + 5
 
 	// EgressNames is how many names one sandbox may look up.
 	EgressNames = 1 << 16
