@@ -49,6 +49,9 @@ func runCommand() *cobra.Command {
 				say(cmd.ErrOrStderr(), "  To allow it, add under run: %s", blocked.Add)
 			}
 		}
+		if len(ran.Held) > 0 {
+			say(cmd.ErrOrStderr(), "postern: held read-only, as the code of a server or of Postern: %s", strings.Join(ran.Held, ", "))
+		}
 		for _, path := range ran.Planted {
 			say(cmd.ErrOrStderr(), "postern: %s is new, and can configure or run code outside the sandbox: look at it first", path)
 		}
@@ -77,7 +80,8 @@ func runConfined(ctx context.Context, a *launch.Agent) (*launch.Ran, error) {
 	if a.Dir, err = os.Getwd(); err != nil {
 		return nil, err
 	}
-	a.Workspace, a.Allowed, a.Door, a.Token = policy.Workspace, policy.Allowed, door.dial, door.token
+	a.Workspace, a.Allowed, a.Servers = policy.Workspace, policy.Allowed, policy.Servers
+	a.Door, a.Token = door.dial, door.token
 	return launch.New(launch.Options{Home: c.Home, Event: func(event launch.Event) {
 		ctx, cancel := context.WithTimeout(ctx, limits.RunEvent)
 		defer cancel()

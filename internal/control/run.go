@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/launch"
 )
@@ -12,6 +14,8 @@ import (
 type RunPolicy struct {
 	Workspace string     `json:"workspace"`
 	Allowed   config.Run `json:"allowed"`
+	// Servers are the pinned programs of every workspace, whose code it may not change.
+	Servers []jsontext.Value `json:"servers"`
 }
 
 // GetRunPolicy returns the applied `run` key for the agent that holds a token.
@@ -24,7 +28,18 @@ var GetRunPolicy = route("/run/policy", func(ctx context.Context, b *Backend, to
 	if version == nil || version.Policy == nil {
 		return RunPolicy{}, fmt.Errorf("workspace %s has no policy in force: run `postern apply`", caller.Workspace)
 	}
-	return RunPolicy{caller.Workspace, version.File.Run}, nil
+	policy := RunPolicy{Workspace: caller.Workspace, Allowed: version.File.Run}
+	for _, applied := range b.Authority.Versions() {
+		if applied.Policy == nil { // its servers do not run
+			continue
+		}
+		for _, pinned := range applied.Pins {
+			if len(pinned.Program) > 0 {
+				policy.Servers = append(policy.Servers, pinned.Program)
+			}
+		}
+	}
+	return policy, nil
 })
 
 // LogRunEvent puts a confined agent's connection, or refusal, in the service's log.

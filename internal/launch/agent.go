@@ -12,9 +12,10 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/egress"
-	"github.com/postern/postern/internal/policy"
 	"github.com/postern/postern/internal/sandbox"
 )
 
@@ -25,6 +26,7 @@ type Agent struct {
 	Dir             string   // its working folder, which it can write
 	Env             []string // NAME=VALUE, beyond the terminal's and the locale's
 	Allowed         config.Run
+	Servers         []jsontext.Value // what Pin recorded for the servers of every workspace
 
 	// Door connects to the agent's door, which Token opens.
 	Door  func(context.Context) (net.Conn, error)
@@ -40,6 +42,8 @@ type Ran struct {
 	// Planted are new files in the working folder that configure or run code
 	// outside the sandbox. Only those that exist at the start can be held read-only.
 	Planted []string
+	// Held is the code of servers, or of Postern, that it could otherwise have changed.
+	Held []string
 }
 
 // Run confines an agent and waits for it to end, passing on this process's signals.
@@ -68,16 +72,24 @@ func (l *Launcher) Run(ctx context.Context, a *Agent) (*Ran, error) {
 	box := in.cfg.Sandbox
 	box.Network.Hosts = append(slices.Clone(box.Network.Hosts), door.Addr().String())
 
-	before := runsCodeIn(a.Dir)
-	spec.Protect = slices.DeleteFunc(slices.Clone(before), func(path string) bool {
-		return slices.ContainsFunc(a.Allowed.Write, func(named string) bool { return policy.RunsCode(named) && sandbox.Within(path, named) })
-	})
+	before, err := holdSettings(spec, a)
+	if err != nil {
+		return nil, err
+	}
+	held, err := holdPrograms(spec, a)
+	if err != nil {
+		return nil, err
+	}
 	code, err := l.attend(ctx, in.Origin, spec, box)
 	if err != nil {
 		return nil, err
 	}
-	planted := slices.DeleteFunc(runsCodeIn(a.Dir), func(path string) bool { return slices.Contains(before, path) })
-	return &Ran{code, l.Blocked(in.Workspace, in.Server), planted}, nil
+	after, err := runsCodeIn(a.Dir)
+	if err != nil {
+		return nil, err
+	}
+	planted := slices.DeleteFunc(after, func(path string) bool { return slices.Contains(before, path) })
+	return &Ran{code, l.Blocked(in.Workspace, in.Server), planted, held}, nil
 }
 
 // attend runs a program on this process's streams, and returns its exit code.
@@ -138,16 +150,13 @@ func (l *Launcher) agentInstance(ctx context.Context, a *Agent) (*instance, erro
 	}
 	// Nobody reviews this as they do an apply, so nothing that the agent could
 	// have written in an earlier run may decide what it sees in this one.
-	foreign := func(name string) bool {
-		return !p.canWrite(sandbox.Locate(name).Real) && !slices.ContainsFunc(sandbox.Links(name), p.canWrite)
-	}
 	command, err := f.find(a.Args[0])
 	if err != nil {
 		return nil, err
 	}
-	if foreign(command) {
+	if f.foreign(command) {
 		args := a.Args[1:]
-		if i := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") && !foreign(f.absolute(arg)) }); i >= 0 {
+		if i := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") && !f.foreign(f.absolute(arg)) }); i >= 0 {
 			args = args[:i]
 		}
 		f.dir = ""
@@ -156,11 +165,11 @@ func (l *Launcher) agentInstance(ctx context.Context, a *Agent) (*instance, erro
 		}
 	}
 	for _, name := range []string{"node", "python3", "ruby", "java", "bun", "deno"} {
-		if path, err := f.find(name); err == nil && foreign(path) {
-			f.expose(path)
-			f.prefix(sandbox.Locate(path).Real)
+		if path, err := f.find(name); err == nil {
+			f.language(path)
 		}
 	}
+	f.language(command)
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -169,6 +178,15 @@ func (l *Launcher) agentInstance(ctx context.Context, a *Agent) (*instance, erro
 	f.onPath(filepath.Dir(self))
 	p.Exec, p.Dir = command, a.Dir
 	return &instance{Origin{Workspace: a.Workspace, Server: "run." + a.Name}, cfg, p}, nil
+}
+
+// language exposes the installation of an interpreter, also one that a venv in
+// the working folder leads to.
+func (f *finder) language(path string) {
+	if target := sandbox.Locate(path).Real; f.foreign(path) || isInterpreter(target) && f.foreign(target) {
+		f.expose(path)
+		f.prefix(target)
+	}
 }
 
 func (l *Launcher) agentSpec(in *instance, a *Agent) (*sandbox.Spec, error) {
@@ -186,27 +204,4 @@ func (l *Launcher) agentSpec(in *instance, a *Agent) (*sandbox.Spec, error) {
 		}, name)
 	}), []string{"PATH=" + strings.Join(append(slices.Clone(in.program.Path), os.Getenv("PATH")), ":")}, a.Env)
 	return spec, nil
-}
-
-// runsCodeIn returns what in a project configures or runs code outside the
-// sandbox. Of the folders that also hold work, it returns only those parts.
-func runsCodeIn(dir string) (paths []string) {
-	parts := map[string][]string{
-		".git":    {"hooks", "config", "config.worktree", "commondir", "modules/*/hooks", "modules/*/config"},
-		".claude": {"settings*.json", "hooks", "commands", "agents", "skills"},
-		".github": {"workflows"},
-		".cargo":  {"config*"},
-	}
-	entries, _ := os.ReadDir(dir) // a folder that cannot be listed is refused as a grant
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		if patterns, mixed := parts[entry.Name()]; mixed && entry.IsDir() {
-			for _, pattern := range patterns {
-				paths = append(paths, glob(path, pattern)...)
-			}
-		} else if policy.RunsCode("/" + entry.Name()) {
-			paths = append(paths, path)
-		}
-	}
-	return paths
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -29,12 +28,20 @@ type finder struct {
 	dir      string
 	env      map[string]string
 	program  *program
+
+	// controlled are the folders whose content the program may have chosen: those
+	// that it can write, and the state, where its package is installed.
+	controlled []string
 }
 
 func (l *Launcher) newFinder(ctx context.Context, cfg *config.Server) *finder {
 	operators, _ := ctx.Value(searchPathKey{}).(string)
 	search := cfg.Env["PATH"] + ":" + cmp.Or(operators, os.Getenv("PATH"))
-	return &finder{ctx, l, search, cmp.Or(cfg.Cwd, cfg.Dir), cfg.Env, &program{}}
+	controlled := []string{sandbox.Locate(string(l.options.Home)).Real}
+	for _, name := range cfg.Sandbox.Write {
+		controlled = append(controlled, sandbox.Locate(name).Real)
+	}
+	return &finder{ctx, l, search, cmp.Or(cfg.Cwd, cfg.Dir), cfg.Env, &program{}, controlled}
 }
 
 func isExecutable(path string) bool { return isFile(path) && unix.Access(path, unix.X_OK) == nil }
@@ -74,9 +81,9 @@ func (f *finder) unshim(path string) string {
 		return path
 	}
 	for _, dir := range append([]string{root + "/bin", root + "/libexec"}, filepath.SplitList(f.search)...) {
-		if manager := filepath.Join(dir, name); filepath.IsAbs(dir) && isExecutable(manager) && !f.program.canWrite(sandbox.Locate(dir).Real) {
+		if manager := filepath.Join(dir, name); filepath.IsAbs(dir) && isExecutable(manager) && f.foreign(manager) {
 			which := exec.CommandContext(f.ctx, manager, "which", filepath.Base(path))
-			which.Dir, which.Env = cmp.Or(f.dir, "/"), append(os.Environ(), "PATH="+f.search, strings.ToUpper(name)+"_ROOT="+root)
+			which.Dir, which.Env = cmp.Or(f.dir, "/"), append(os.Environ(), "PATH="+f.trustedSearch(), strings.ToUpper(name)+"_ROOT="+root)
 			if out, err := which.Output(); err == nil && isExecutable(strings.TrimSpace(string(out))) {
 				return strings.TrimSpace(string(out))
 			}
@@ -143,11 +150,22 @@ func (f *finder) scriptAmong(args []string) error {
 			}
 		case isFile(path + ".js"):
 			return f.scriptAmong([]string{path + ".js"})
-		case isFile(filepath.Join(path, "package.json")):
-			return f.scriptAmong([]string{filepath.Join(path, cmp.Or(readManifest(path).Main, "index.js"))})
+		case mainScript(path) != "":
+			return f.scriptAmong([]string{mainScript(path)})
 		}
 	}
 	return nil
+}
+
+// mainScript returns the file in a folder that Node would run for it, or "".
+func mainScript(dir string) string {
+	main := readManifest(dir).Main
+	for _, name := range []string{main, main + ".js", main + "/index.js", "index.js"} {
+		if path := filepath.Join(dir, name); filepath.IsLocal(name) && isFile(path) {
+			return path
+		}
+	}
+	return ""
 }
 
 func (f *finder) pinned(path string) bool {
@@ -168,6 +186,8 @@ func (f *finder) executable(path string) error {
 		return nil
 	} else if !filepath.IsAbs(path) || !isExecutable(path) {
 		return fmt.Errorf("the interpreter %s does not exist or is not executable", path)
+	} else if f.steered(path) {
+		return fmt.Errorf("%s passes through a link that the sandbox could have made: if you mean %s, name that instead", path, sandbox.Locate(path).Real)
 	}
 	if err := f.pinFile(path); err != nil {
 		return err
@@ -190,8 +210,10 @@ func (f *finder) executable(path string) error {
 		}
 		return f.executable(words[0])
 	}
-	for _, word := range words[1:] {
-		if !strings.HasPrefix(word, "-") && !strings.Contains(word, "=") {
+	// After options, any other word could be an option's value and name any file.
+	for i, word := range words[1:] {
+		first := i == 0 || i == 1 && words[1] == "-S"
+		if !strings.HasPrefix(word, "-") && !strings.Contains(word, "=") && (first || isInterpreter(word)) {
 			return f.interpreter(word)
 		}
 	}
@@ -225,30 +247,6 @@ func shebang(path string) []string {
 		return strings.Fields(rest)
 	}
 	return nil
-}
-
-// libraries exposes the shared libraries that a binary brings with it.
-func (f *finder) libraries(path string) {
-	binary, err := elf.Open(path)
-	if err != nil {
-		return
-	}
-	defer binary.Close()
-	older, _ := binary.DynString(elf.DT_RPATH) // a static binary has neither
-	newer, _ := binary.DynString(elf.DT_RUNPATH)
-	needed, _ := binary.ImportedLibraries()
-	origin := strings.NewReplacer("$ORIGIN", filepath.Dir(path), "${ORIGIN}", filepath.Dir(path))
-	for _, dir := range filepath.SplitList(strings.Join(append(older, newer...), ":")) {
-		if dir = filepath.Clean(origin.Replace(dir)); !filepath.IsAbs(dir) {
-			continue
-		}
-		if strings.HasPrefix(filepath.Base(dir), "lib") {
-			f.expose(dir)
-		}
-		for _, name := range needed {
-			f.expose(filepath.Join(dir, filepath.Base(name)))
-		}
-	}
 }
 
 // uvRun returns what `uv run` would run, from the project's own environment.

@@ -107,7 +107,7 @@ func (job *installation) npmInstall(ctx context.Context, npm string, flags, pack
 		return "", err
 	}
 	ask := exec.CommandContext(ctx, npm, append([]string{"config", "get", "registry", "userconfig", "globalconfig", "cafile", "--logs-max=0", "--no-update-notifier"}, flags...)...)
-	ask.Dir, ask.Env = job.dir, slices.Concat(os.Environ(), settings, []string{"PATH=" + job.tool.search})
+	ask.Dir, ask.Env = job.dir, slices.Concat(os.Environ(), settings, []string{"PATH=" + filepath.Dir(npm) + ":" + job.tool.trustedSearch()})
 	out, err := ask.Output()
 	if err != nil {
 		return "", fmt.Errorf("asking %s for its registry with `npm config get registry`: %w", npm, err)
@@ -122,8 +122,8 @@ func (job *installation) npmInstall(ctx context.Context, npm string, flags, pack
 			job.inputs, flags = append(job.inputs, sandbox.Locate(value)), append(flags, "--"+key+"="+value)
 		}
 	}
-	// npm runs a git dependency's scripts even when told to ignore them.
-	args := []string{npm, "install", "--ignore-scripts", "--git=false", "--install-links", "--save", "--package-lock", "--global=false",
+	// npm runs the scripts of a git or a folder dependency even when told to ignore them.
+	args := []string{npm, "install", "--ignore-scripts", "--git=false", "--script-shell=/usr/bin/true", "--install-links", "--save", "--package-lock", "--global=false",
 		"--no-audit", "--no-fund", "--no-update-notifier", "--logs-max=0", "--loglevel=error"}
 	return registry, job.download(ctx, []string{"npm_config_ignore_scripts=true"}, slices.Concat(args, flags, []string{"--"}, packages)...)
 }

@@ -93,7 +93,7 @@ func (l *Launcher) pin(ctx context.Context, origin Origin, cfg *config.Server) (
 		return nil, err
 	}
 	if cfg.Sandbox.Off {
-		p.Runtime, p.List = nil, nil
+		p.List = nil
 	}
 	if p.Dir = cmp.Or(p.Dir, cfg.Cwd); p.Dir == "" && (cfg.Sandbox.Off || p.uses(cfg.Dir, cfg.Args[p.Skip:])) {
 		p.Dir = cfg.Dir
@@ -167,7 +167,8 @@ func (l *Launcher) verify(p *program, sandboxed bool) error {
 }
 
 // Describe says on one line what Pin recorded: the package and version, each
-// file's digest, and any folder that is a link. It is "" for no program.
+// file's digest, other projects whose code it sees, and any folder that is a link.
+// It is "" for no program.
 func Describe(pinned jsontext.Value) string {
 	var p program
 	if json.Unmarshal(pinned, &p) != nil {
@@ -183,6 +184,11 @@ func Describe(pinned jsontext.Value) string {
 	for _, file := range p.Files {
 		if p.Package == nil || !strings.Contains(file.Path, p.Package.Folder) {
 			parts = append(parts, fmt.Sprintf("%s sha256:%.12s", file.Path, file.SHA256))
+		}
+	}
+	for _, folder := range p.List {
+		if !slices.ContainsFunc(p.Files, func(file pinnedFile) bool { return sandbox.Within(file.Path, folder.Name) }) {
+			parts = append(parts, "code in "+folder.Real)
 		}
 	}
 	for _, folder := range slices.Concat(p.Read, p.Write) {

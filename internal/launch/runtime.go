@@ -39,7 +39,7 @@ func isShared(dir string) bool {
 func (f *finder) expose(name string) {
 	path, state := sandbox.Locate(name), sandbox.Locate(string(f.launcher.options.Home)).Real
 	system := sandbox.Within(path.Name, "/usr") && path.Name == path.Real
-	if system || !exists(name) || isShared(name) || sandbox.Within(path.Real, state) || sandbox.Within(state, path.Real) {
+	if system || !exists(name) || isShared(name) || sandbox.Within(path.Real, state) || sandbox.Within(state, path.Real) || f.steered(name) {
 		return
 	}
 	if !slices.ContainsFunc(f.program.Runtime, func(p sandbox.Path) bool {
@@ -78,18 +78,16 @@ func (f *finder) prefix(program string) {
 		f.exposeEntry(root, part)
 	}
 	for _, file := range sitePackages(root, "*.pth") { // where packages installed as editable are
-		text, _ := os.ReadFile(file)
-		for line := range strings.Lines(string(text)) {
-			if dir := strings.TrimSpace(line); filepath.IsAbs(dir) {
+		for line := range strings.Lines(string(readSettings(file))) {
+			if dir := strings.TrimSpace(line); filepath.IsAbs(dir) && f.foreign(file) {
 				f.sources(dir)
 			}
 		}
 	}
 	if venv { // its python may be a copy, and not a link
-		text, _ := os.ReadFile(filepath.Join(root, "pyvenv.cfg"))
-		for line := range strings.Lines(string(text)) {
-			if base, ok := strings.CutPrefix(strings.TrimSpace(line), "home = "); ok && isFile(base+"/python3") && !exists(base+"/../pyvenv.cfg") {
-				f.prefix(base + "/python3")
+		for line := range strings.Lines(string(readSettings(filepath.Join(root, "pyvenv.cfg")))) {
+			if base, ok := strings.CutPrefix(strings.TrimSpace(line), "home = "); ok && isFile(base+"/python3") && !exists(filepath.Join(base, "../pyvenv.cfg")) {
+				f.prefix(filepath.Join(base, "python3"))
 			}
 		}
 	}
@@ -170,7 +168,7 @@ func isSource(name string) bool {
 // sources exposes the source files in a folder, and its subfolders of code. Data
 // and dot files beside them, such as .env, stay hidden.
 func (f *finder) sources(dir string) {
-	if isShared(dir) || sandbox.Within(dir, "/usr") {
+	if isShared(dir) || sandbox.Within(dir, "/usr") || f.steered(dir) {
 		return
 	}
 	if path := sandbox.Locate(dir); exists(dir) && !sandbox.Within(path.Real, sandbox.Locate(string(f.launcher.options.Home)).Real) && !slices.Contains(f.program.List, path) {
@@ -201,12 +199,12 @@ func holdsModules(dir string) bool {
 // packages exposes a node_modules folder, and the packages linked into it.
 func (f *finder) packages(modules string) {
 	path := sandbox.Locate(modules)
-	if filepath.Base(path.Real) != "node_modules" || !exists(modules) || slices.Contains(f.program.Runtime, path) {
+	if filepath.Base(path.Real) != "node_modules" || !exists(modules) || slices.Contains(f.program.Runtime, path) || f.steered(modules) {
 		return
 	}
 	f.expose(modules)
 	for _, entry := range append(glob(modules, "[^.@]*"), glob(modules, "@*/*")...) {
-		if linked := sandbox.Locate(entry).Real; !sandbox.Within(linked, path.Real) && isFile(filepath.Join(linked, "package.json")) && !isShared(linked) {
+		if linked := sandbox.Locate(entry).Real; !sandbox.Within(linked, path.Real) && isFile(filepath.Join(linked, "package.json")) && !isShared(linked) && !f.steered(entry) {
 			f.exposeEntry(linked, "node_modules")
 			f.sources(linked)
 		}
@@ -223,7 +221,6 @@ type manifest struct {
 
 // readManifest returns as much of a folder's package.json as can be read.
 func readManifest(dir string) (m manifest) {
-	text, _ := os.ReadFile(filepath.Join(dir, "package.json"))
-	_ = json.Unmarshal(text, &m, jsontext.AllowDuplicateNames(true))
+	_ = json.Unmarshal(readSettings(filepath.Join(dir, "package.json")), &m, jsontext.AllowDuplicateNames(true))
 	return m
 }

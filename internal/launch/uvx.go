@@ -61,7 +61,7 @@ func (job *installation) uvx(ctx context.Context, f *finder, uvx string) (string
 // is none, uv downloads one into the package's folder.
 func (job *installation) uvPython(ctx context.Context, uv string, request []string) error {
 	find := exec.CommandContext(ctx, uv, append([]string{"python", "find", "--system", "--no-project", "--no-cache", "--"}, request...)...)
-	find.Dir, find.Env = "/", append(os.Environ(), "PATH="+job.tool.search)
+	find.Dir, find.Env = "/", append(os.Environ(), "PATH="+job.tool.trustedSearch())
 	if out, err := find.Output(); err == nil {
 		python := job.tool.unshim(strings.TrimSpace(string(out)))
 		job.tool.onPath(filepath.Dir(python))

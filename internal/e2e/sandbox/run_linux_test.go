@@ -76,3 +76,24 @@ func TestRun(t *testing.T) {
 		t.Errorf("from the home folder: %+v", out)
 	}
 }
+
+func TestRunHoldsServersCode(t *testing.T) {
+	r := install(t, sandboxtest.Open)
+	self := sandboxtest.Share(t, sandboxtest.Self(t))
+	r.Serve()
+	r.Apply("version: 1\nservers: {claude: {builtin: claude-code}}\n")
+	script := fmt.Sprintf(`mkdir tool && echo > tool/module.py && printf '#!/bin/sh\nexec %s %s\n' > tool/server && chmod +x tool/server`, self, sandboxtest.Rogue)
+	if out := r.Run("run", "sh", "-c", script); out.Code != 0 {
+		t.Fatalf("%+v", out)
+	}
+	config := fmt.Sprintf("version: 1\nservers:\n  s: {command: ./tool/server, sandbox: {read: [%q]}, tools: {try: {effect: read}}}\n", self)
+	r.Apply(config)
+	const change = `echo >> tool/server && echo server; echo >> tool/module.py && echo module; mv tool other && echo moved; echo > tool/notes && echo notes`
+	if out := r.Run("run", "sh", "-c", change); out.Stdout != "notes\n" || !strings.Contains(out.Stderr, "held read-only") {
+		t.Errorf("got %+v", out)
+	}
+	r.Apply(config + "run: {write: [tool/module.py]}\n")
+	if out := r.Run("run", "sh", "-c", change); out.Stdout != "module\nnotes\n" {
+		t.Errorf("with the module under run.write: %+v", out)
+	}
+}
