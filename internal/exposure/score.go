@@ -94,9 +94,10 @@ func (s server) term(what string, capability, scope, reversibility int) Term {
 // processTerms scores what the server's program could do if it turned hostile.
 func (s server) processTerms() (terms []Term) {
 	add := func(e extent, ifNamed, ifAll Term) {
-		if e == named {
+		switch e {
+		case named:
 			terms = append(terms, ifNamed)
-		} else if e == everything {
+		case everything:
 			terms = append(terms, ifAll)
 		}
 	}
