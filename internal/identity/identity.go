@@ -6,12 +6,14 @@ package identity
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
@@ -22,11 +24,21 @@ import (
 	"github.com/postern/postern/internal/limits"
 )
 
-// Trust is what one set of policies says of issuers. It never changes.
+// Trust is what one set of policies says of issuers. A new policy makes a new one.
 type Trust struct {
 	keys   map[string]*keySet // by issuer
 	claims map[subject][]claim
 	byKind map[credential.Kind][]string
+
+	// A Checker forgets what it knows whenever any credential may have changed,
+	// which is no reason to check a signature again.
+	mu       sync.Mutex
+	verified map[[sha256.Size]byte]verdict
+}
+
+type verdict struct {
+	holder credential.Holder
+	until  time.Time
 }
 
 type subject struct{ issuer, name string }
@@ -39,7 +51,10 @@ type claim struct {
 // New returns the trust that files give. It keeps the keys that prior, which may
 // be nil, has fetched.
 func New(files []*config.File, prior *Trust, log *slog.Logger) *Trust {
-	t := &Trust{keys: map[string]*keySet{}, claims: map[subject][]claim{}, byKind: map[credential.Kind][]string{}}
+	t := &Trust{
+		keys: map[string]*keySet{}, claims: map[subject][]claim{}, byKind: map[credential.Kind][]string{},
+		verified: map[[sha256.Size]byte]verdict{},
+	}
 	for _, f := range files {
 		for _, entry := range f.OIDC {
 			if prior != nil && prior.keys[entry.Issuer] != nil {
@@ -76,25 +91,45 @@ func refused(format string, a ...any) error {
 
 // Verify is a [credential.Verifier]. It checks the signature, issuer, audience
 // and validity period. Its errors quote nothing that the issuer did not sign.
-func (t *Trust) Verify(ctx context.Context, token string) (credential.Holder, time.Time, error) {
-	keys := t.keys[claimedIssuer(token)]
-	if keys == nil {
-		return credential.Holder{}, time.Time{}, refused("no policy names its issuer")
+func (t *Trust) Verify(ctx context.Context, token string) (_ credential.Holder, _ time.Time, err error) {
+	key := sha256.Sum256([]byte(token))
+	t.mu.Lock()
+	v := t.verified[key]
+	t.mu.Unlock()
+	if time.Now().Before(v.until) {
+		return v.holder, v.until, nil
 	}
-	verified, err := keys.verify(ctx, token)
-	if _, expired := errors.AsType[*oidc.TokenExpiredError](err); expired {
-		err = refused("it has expired")
-	} else if err != nil && !errors.Is(err, errNoKeys) {
-		err = refused("its issuer did not sign it, or it is not valid yet")
-	}
-	if err != nil {
+	if v, err = t.check(ctx, token); err != nil {
 		return credential.Holder{}, time.Time{}, err
 	}
-	holder, err := t.holder(keys.issuer, verified)
-	if recheck := time.Now().Add(limits.IssuerRecheck); recheck.Before(verified.Expiry) {
-		return holder, recheck, err
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.verified) >= limits.CachedCredentials {
+		clear(t.verified)
 	}
-	return holder, verified.Expiry, err
+	t.verified[key] = v
+	return v.holder, v.until, nil
+}
+
+func (t *Trust) check(ctx context.Context, token string) (v verdict, err error) {
+	keys := t.keys[claimedIssuer(token)]
+	if keys == nil {
+		return v, refused("no policy names its issuer")
+	}
+	verified, err := keys.verify(ctx, token)
+	switch _, expired := errors.AsType[*oidc.TokenExpiredError](err); {
+	case expired:
+		return v, refused("it has expired")
+	case errors.Is(err, errNoKeys):
+		return v, err
+	case err != nil:
+		return v, refused("its issuer did not sign it, or it is not valid yet")
+	}
+	if v.until = time.Now().Add(limits.IssuerRecheck); verified.Expiry.Before(v.until) {
+		v.until = verified.Expiry
+	}
+	v.holder, err = t.holder(keys.issuer, verified)
+	return v, err
 }
 
 func (t *Trust) holder(issuer string, token *oidc.IDToken) (holder credential.Holder, err error) {

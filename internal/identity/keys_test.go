@@ -61,11 +61,14 @@ func (f *fixture) rotate() string {
 	return oidctest.SignIDToken(key, "k", oidc.ES256, fmt.Sprintf(`{"iss":%q,"aud":"postern","sub":"robot","exp":%d}`, f.url, time.Now().AddDate(1, 0, 0).Unix()))
 }
 
-// pass ages the keys.
+// pass ages the keys and the verdicts.
 func (f *fixture) pass(d time.Duration) {
 	k := f.keys[f.url]
 	<-k.fetching
 	k.fetched, k.tried = k.fetched.Add(-d), k.tried.Add(-d)
+	for key, v := range f.verified {
+		f.verified[key] = verdict{v.holder, v.until.Add(-d)}
+	}
 }
 
 func (f *fixture) expect(what, token string, want error) {
@@ -82,6 +85,8 @@ func TestKeysFollowTheIssuer(t *testing.T) {
 	second := f.rotate()
 	f.pass(limits.IssuerRetry)
 	f.expect("a new key", second, nil)
+	f.expect("a token that is remembered", first, nil)
+	clear(f.verified)
 	for range 20 {
 		f.expect("a replaced key", first, credential.ErrUnknown)
 	}
@@ -92,7 +97,7 @@ func TestKeysFollowTheIssuer(t *testing.T) {
 	third := f.rotate()
 	f.pass(limits.IssuerKeysFresh)
 	f.expect("a withdrawn key, as its fetch begins", second, nil)
-	f.pass(0)
+	f.pass(limits.IssuerRecheck)
 	f.expect("a withdrawn key", second, credential.ErrUnknown)
 
 	f.provider.Store(nil)

@@ -69,6 +69,9 @@ func (h *health) database() error {
 		ctx, cancel := context.WithTimeout(context.Background(), limits.ReadyWait)
 		defer cancel()
 		_, err := h.s.Ledger.ControlCount(ctx)
+		if err == nil {
+			err = h.s.current(ctx)
+		}
 		h.last.Store(&databaseAnswer{time.Now(), err})
 		return nil, err
 	})

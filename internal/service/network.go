@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"runtime"
-	"runtime/metrics"
 	"strings"
 	"sync"
 
@@ -112,9 +111,9 @@ func (s *Service) readings(ctx context.Context, n *network) (readings []telemetr
 	add("postern_authentication_failures_total", "HTTP requests whose token was not accepted.", rejected)
 	add("postern_rate_limited_total", "Requests refused by a rate limit.", limited)
 	add("postern_spans_dropped_total", "Spans that did not reach the collector.", n.Tracer.Dropped())
-	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
-	metrics.Read(heap)
-	add("go_memstats_heap_alloc_bytes", "Bytes of heap objects in use.", int64(heap[0].Value.Uint64()))
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	add("go_memstats_heap_alloc_bytes", "Bytes of heap objects in use.", int64(memory.HeapAlloc))
 	add("go_goroutines", "Goroutines that exist.", int64(runtime.NumGoroutine()))
 	return readings
 }
