@@ -55,8 +55,12 @@ func (c *call) admit(ctx context.Context) (outcome Outcome, admitted bool) {
 // find looks up the session, the policy and the tool as they are now, and
 // refuses the call if one is missing.
 func (c *call) find(ctx context.Context) *Outcome {
-	if c.session.Stale() {
-		fresh, err := c.g.parts.Sessions.Get(ctx, c.Caller.Session)
+	if err := c.g.parts.InStep(ctx); err != nil {
+		return new(c.g.unrecorded(err))
+	}
+	// While the call was held, other replicas may have added to its session.
+	if c.session.Stale() || c.request != nil && c.g.parts.DB.Shared() {
+		fresh, err := c.g.parts.Sessions.Get(context.WithoutCancel(ctx), c.Caller.Session)
 		if err != nil {
 			return new(c.g.unrecorded(err))
 		}
@@ -221,7 +225,7 @@ func (c *call) commit(ctx context.Context) (final *Outcome, admitted bool) {
 	c.session.Uncount(counted)
 	c.unsaved = session.Change{}
 	switch {
-	case errors.Is(err, errOutdated):
+	case errors.Is(err, errOutdated), errors.Is(err, session.ErrOvertaken):
 		return nil, false
 	case errors.Is(err, budget.ErrExceeded):
 		return new(c.overBudget(ctx)), false
@@ -312,14 +316,15 @@ func (c *call) credit(e *receipt.Entry) {
 // record makes durable what must be so before the call is forwarded.
 func (c *call) record(ctx context.Context) error {
 	parts := &c.g.parts
-	if err := errors.Join(ctx.Err(), parts.Ledger.Err()); err != nil {
+	if err := errors.Join(ctx.Err(), parts.Ledger.Err(), parts.InStep(ctx)); err != nil {
 		return err
 	}
 	read, charges := c.tool.Effect == config.EffectRead, c.verdict.Charges
 	if c.unsaved.Called == "" {
 		charges = nil
 	}
-	if read && c.request == nil && c.outside == nil && len(charges) == 0 && c.tool.Tier == config.TierNone && !c.session.Tightens(c.unsaved) {
+	contested := c.verdict.Counted && parts.DB.Shared()
+	if read && !contested && c.request == nil && c.outside == nil && len(charges) == 0 && c.tool.Tier == config.TierNone && !c.session.Tightens(c.unsaved) {
 		return c.current() // its receipt will carry all that there is to store
 	}
 	var options []ledger.IntentOption
@@ -351,6 +356,9 @@ func (c *call) take(tx *store.Tx, row *session.Row, charges []policy.Charge) (er
 	} else {
 		err = parts.Requests.Overtake(tx, approval.Key(c.entry))
 	}
+	if err == nil && c.verdict.Counted {
+		err = c.session.Recheck(tx, c.unsaved, c.stands)
+	}
 	if err == nil {
 		err = budget.Debit(tx, c.Caller.Workspace, charges, now)
 	}
@@ -361,6 +369,15 @@ func (c *call) take(tx *store.Tx, row *session.Row, charges []policy.Charge) (er
 		err = row.Insert(tx)
 	}
 	return err
+}
+
+// stands reports whether the decision is the same in the session as other
+// replicas have left it. The call's own taint and tier do not count against it.
+func (c *call) stands(s policy.Session) bool {
+	in := c.input
+	s.Tainted, s.TierRead = in.Session.Tainted, in.Session.TierRead
+	in.Session = s
+	return c.view.Decide(in).Decision == c.verdict.Decision
 }
 
 // deadline returns when the call must be over. For an approved call that falls

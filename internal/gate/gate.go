@@ -40,6 +40,9 @@ type Parts struct {
 	Log         *slog.Logger
 	Now         func() time.Time
 
+	// InStep returns an error unless this replica is up to date with its fleet,
+	// or has none.
+	InStep func(context.Context) error
 	// Reach says how to start or contact a configured server.
 	Reach func(workspace, name string, s *config.Server, program wire.Value) (*upstream.Server, error)
 	// Link returns the console's page for a request, or "".
@@ -157,7 +160,7 @@ func (g *Gate) Policy(c *Caller) *policy.Policy {
 // Authenticate returns the agent that a token stands for. A host's own token
 // stands for none: it only opens sessions.
 func (g *Gate) Authenticate(ctx context.Context, token string) (*Caller, error) {
-	holder, err := g.parts.Credentials.Check(ctx, token)
+	holder, err := g.holder(ctx, token)
 	if err != nil {
 		return nil, err
 	}
@@ -165,6 +168,14 @@ func (g *Gate) Authenticate(ctx context.Context, token string) (*Caller, error) 
 		return nil, fmt.Errorf("%w: a host's token opens sessions; use a session's token here", credential.ErrUnknown)
 	}
 	return &Caller{Workspace: holder.Workspace, Agent: holder.Name, Session: holder.Session}, nil
+}
+
+// holder looks a token up. A replica that is behind may have missed its revocation.
+func (g *Gate) holder(ctx context.Context, token string) (credential.Holder, error) {
+	if err := g.parts.InStep(ctx); err != nil {
+		return credential.Holder{}, err
+	}
+	return g.parts.Credentials.Check(ctx, token)
 }
 
 // connect returns the session's connection to a server, starting it if need be.

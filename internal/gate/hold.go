@@ -182,6 +182,15 @@ func (c *call) takeApproval(ctx context.Context) *Outcome {
 	if proof == nil || c.request.Action != approval.Key(c.request.Entry) {
 		return c.lapse(ctx)
 	}
+	if parts.DB.Shared() {
+		// The replica that took the answer may be ahead, in its clock and in who it knows.
+		if ahead := proof.Statement.Time.Sub(parts.Now()); ahead <= limits.FleetSkew {
+			time.Sleep(ahead)
+		}
+		if err := parts.Authority.Refresh(context.WithoutCancel(ctx)); err != nil {
+			return new(c.g.unrecorded(err))
+		}
+	}
 	person, err := parts.Authority.Roster.Check(proof, receipt.PurposeApprove, c.request.Entry.Approval())
 	if now := parts.Now(); err != nil || now.Before(proof.Statement.Time) || !now.Before(c.lastStart()) {
 		return c.lapse(ctx)

@@ -42,7 +42,7 @@ type Host struct {
 // AuthenticateHost returns the host that a token stands for. An agent's or a
 // session's token stands for none, so the model cannot report its own "user's words".
 func (g *Gate) AuthenticateHost(ctx context.Context, token string) (*Host, error) {
-	holder, err := g.parts.Credentials.Check(ctx, token)
+	holder, err := g.holder(ctx, token)
 	if err == nil && holder.Kind != credential.Host {
 		err = fmt.Errorf("%w: this needs a host's token", credential.ErrUnknown)
 	}

@@ -14,9 +14,13 @@ import (
 // also takes up a signed change that was logged and could not be read back at once.
 func (d *Desk) Tidy(ctx context.Context) error {
 	_, err := d.Ledger.Expire(ctx, d.Now())
-	return errors.Join(err, d.Authority.Refresh(ctx), d.Sessions.FoldBusy(ctx), d.Requests.Sweep(ctx, d.Now(), func(r *approval.Request) bool {
+	superseded := func(r *approval.Request) bool {
 		current := d.Authority.Current(r.Entry.Action.Workspace)
 		return r.Tier == config.TierNone && current != nil && current.Signed.Version != r.Entry.Receipt.Policy.Version
+	}
+	return errors.Join(err, d.Authority.Refresh(ctx), d.Sessions.FoldBusy(ctx), d.Requests.Sweep(ctx, d.Now(), func(r *approval.Request) bool {
+		// Another replica may have made it under a version that is newer still.
+		return superseded(r) && d.Authority.Refresh(ctx) == nil && superseded(r)
 	}))
 }
 

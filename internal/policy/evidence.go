@@ -79,6 +79,7 @@ func (c *call) fact(name string) Value {
 }
 
 func (c *call) calls(capability string) int64 {
+	c.verdict.Counted = true
 	n := c.Session.Calls[capability]
 	if n != 0 {
 		note(&c.inputs.Calls, capability, n)

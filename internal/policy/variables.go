@@ -88,6 +88,7 @@ func (m callCounts) Iterator() traits.Iterator { return m.whole().Iterator() }
 
 // whole notes every count as an input of the decision.
 func (m callCounts) whole() traits.Mapper {
+	m.call.verdict.Counted = true
 	for capability := range m.call.Session.Calls {
 		m.call.calls(capability)
 	}

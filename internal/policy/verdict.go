@@ -138,6 +138,8 @@ type Verdict struct {
 	Destinations []string
 	// Grantable says that a grant for this tool may stand in for the approval.
 	Grantable bool
+	// Counted says that the decision read the session's counts of calls.
+	Counted bool
 	// Charges must all be debited before the call runs.
 	Charges []Charge
 	// Inputs and Private are the rest of what [Policy.Redecide] needs. Inputs

@@ -171,7 +171,7 @@ func (s *Service) openGate(options Options) {
 	s.Launcher = launch.New(launch.Options{Home: s.Home, Expand: s.Secrets.Expand, Log: s.Log})
 	s.Logins = oauth.New(s.Secrets)
 	s.notifier = notice.New(notice.Options{Log: s.Log, Expand: s.Secrets.Expand})
-	s.Reach, s.Link, s.Announce = s.reach, s.link, s.announce
+	s.InStep, s.Reach, s.Link, s.Announce = s.current, s.reach, s.link, s.announce
 	s.Protected = []string{string(s.Home)}
 	if executable, err := os.Executable(); err == nil {
 		s.Protected = append(s.Protected, executable)
