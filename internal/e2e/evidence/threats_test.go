@@ -351,7 +351,11 @@ func forge(t *testing.T, state, arguments string, entries ...*receipt.Entry) str
 	db, err := store.Open(t.Context(), home.Dir(state).Database())
 	must(t, err)
 	defer db.Close()
-	log, err := ledger.Open(t.Context(), db, key, ledger.Options{})
+	var ahead time.Duration // the forger waits for an action that is dated later
+	for _, e := range entries {
+		ahead = max(ahead, time.Until(e.Receipt.Execution.CompletedAt))
+	}
+	log, err := ledger.Open(t.Context(), db, key, ledger.Options{Now: func() time.Time { return time.Now().Add(ahead) }})
 	must(t, err)
 	defer log.Close()
 	for _, e := range entries {
