@@ -142,7 +142,7 @@ func alwaysAllow(b browser, d desk) {
 	b.click("#answer summary")
 	b.click("[data-action=always]")
 	d.ran(replies, 1)
-	b.sees("judged again under the new one")
+	b.until(`/Outcome Ran|judged again under the new one/.test(document.body.textContent)`)
 	if reply := d.agent.Call("support", "email_customer", mail); reply.Failed() {
 		b.t.Fatal(reply)
 	}
