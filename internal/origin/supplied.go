@@ -116,6 +116,9 @@ type digestList struct {
 	last   uint32
 }
 
+// digestLists spares each call the allocation of one.
+var digestLists = sync.Pool{New: func() any { return new(digestList) }}
+
 func (l *digestList) add(d uint32) {
 	if slot := &l.recent[d*0x9e3779b1>>21]; *slot != d || d == 0 {
 		*slot, l.list = d, append(l.list, d)
@@ -131,7 +134,9 @@ func (l *digestList) word(d uint32, joined bool) {
 
 // digests returns the digests of some strings, and of what their escapes hide.
 func digests(texts []string) []uint32 {
-	var l digestList
+	l := digestLists.Get().(*digestList)
+	defer digestLists.Put(l)
+	*l = digestList{}
 	for _, s := range texts {
 		l.list = slices.Grow(l.list, len(s)/8+2)
 		eachWord(s, l.word)

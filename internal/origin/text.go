@@ -55,13 +55,14 @@ func flatten(text string, limit int) string {
 		}
 		s := token.String()
 		if kind, n := dec.StackIndex(dec.StackDepth()); kind == '{' && n%2 == 1 {
-			if name = s; s != "content" && s != "type" && s != "text" && s != "structuredContent" {
+			if name = s; s != "content" && s != "type" && s != "text" && s != "structuredContent" && s != "resultType" {
 				b.WriteString(s + ": ")
 			}
 			continue
 		}
 		switch {
-		case name == "type" && s == "text", (name == "data" || name == "blob") && len(s) > 1024 && !strings.Contains(s, " "):
+		case name == "type" && s == "text", name == "resultType" && s == "complete",
+			(name == "data" || name == "blob") && len(s) > 1024 && !strings.Contains(s, " "):
 			continue
 		case (strings.HasPrefix(s, "{") || strings.HasPrefix(s, "[")) && jsontext.Value(s).IsValid():
 			s = flatten(s, limit)
