@@ -11,7 +11,7 @@ import (
 
 const (
 	restricted = config.TierRestricted
-	secret     = config.TierSecret
+	secretTier = config.TierSecret
 )
 
 // machine is a book on clocks that the test moves.
@@ -85,23 +85,23 @@ func TestRestrictedEndsAtLocalMidnight(t *testing.T) {
 func TestSecretLastsThirtyMinutesUnderSteadyUse(t *testing.T) {
 	for _, at := range []string{"2026-06-15T23:50:00-04:00", "2026-11-01T01:45:00-04:00", "2026-03-08T01:45:00-05:00"} {
 		m := start(t, "America/New_York", at)
-		m.unlock("g", secret)
+		m.unlock("g", secretTier)
 		for range 30 * 60 {
-			m.want(secret, true)
-			m.unlock("g", secret) // the same grant, delivered again
+			m.want(secretTier, true)
+			m.unlock("g", secretTier) // the same grant, delivered again
 			m.run(time.Second)
 		}
-		m.want(secret, false)
+		m.want(secretTier, false)
 	}
 }
 
 func TestTiersAreIndependent(t *testing.T) {
 	m := morning(t)
-	m.unlock("s", secret)
+	m.unlock("s", secretTier)
 	m.want(restricted, false)
 	m.unlock("r", restricted)
 	m.run(30 * time.Minute)
-	m.want(secret, false)
+	m.want(secretTier, false)
 	m.want(restricted, true)
 	m.want(0, false)
 }
@@ -116,19 +116,19 @@ func TestAnyClockEndsAGrantForGood(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := morning(t)
-			m.unlock("g", secret)
+			m.unlock("g", secretTier)
 			before := m.now
 			pass(m)
-			m.want(secret, false)
+			m.want(secretTier, false)
 			m.now = before
-			m.want(secret, false)
+			m.want(secretTier, false)
 		})
 	}
 }
 
 func TestListShowsTheRealEnd(t *testing.T) {
 	m := morning(t)
-	m.unlock("g", secret)
+	m.unlock("g", secretTier)
 	m.run(10 * time.Minute)
 	m.setClock(-5 * time.Hour)
 	if left := m.List()[0].Until.Sub(m.now.Wall); left != 20*time.Minute {
@@ -139,16 +139,16 @@ func TestListShowsTheRealEnd(t *testing.T) {
 func TestLockAndRestartEndEverything(t *testing.T) {
 	m := morning(t)
 	m.unlock("r", restricted)
-	m.unlock("s1", secret)
-	m.unlock("s2", secret)
-	if _, open := NewBook(m.clock).Unlocked(secret); open {
+	m.unlock("s1", secretTier)
+	m.unlock("s2", secretTier)
+	if _, open := NewBook(m.clock).Unlocked(secretTier); open {
 		t.Error("a new book is unlocked")
 	}
 	if ended := m.Lock(); len(ended) != 2 || ended[0].ID != "r" || ended[1].ID != "s2" {
 		t.Errorf("Lock ended %v", ended)
 	}
 	m.want(restricted, false)
-	m.want(secret, false)
+	m.want(secretTier, false)
 }
 
 func TestToolGrants(t *testing.T) {
