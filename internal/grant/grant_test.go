@@ -185,23 +185,23 @@ func TestAllowRefusesOrShortens(t *testing.T) {
 	m := morning(t)
 	far := m.now.Wall.AddDate(1, 0, 0)
 	for _, g := range []Grant{
-		{Tier: secret},
+		{Tier: secretTier},
 		{ID: "g"},
 		{ID: "g", Session: "s", Tool: "a.b"},
 		{ID: "g", Tool: "a.b", AnyDestination: true},
 		{ID: "g", Session: "s", Tool: "a.b", Destination: "d", AnyDestination: true},
-		{ID: "g", Tier: secret, Session: "s"},
+		{ID: "g", Tier: secretTier, Session: "s"},
 	} {
 		g.Until = far
 		if _, err := m.Allow(g); !errors.Is(err, ErrMalformed) {
 			t.Errorf("%+v: %v", g, err)
 		}
 	}
-	if _, err := m.Allow(Grant{ID: "g", Tier: secret, Until: m.now.Wall}); !errors.Is(err, ErrExpired) {
+	if _, err := m.Allow(Grant{ID: "g", Tier: secretTier, Until: m.now.Wall}); !errors.Is(err, ErrExpired) {
 		t.Errorf("a past end: %v", err)
 	}
 	for lasts, g := range map[time.Duration]Grant{
-		30 * time.Minute: {ID: "s", Tier: secret, Until: far},
+		30 * time.Minute: {ID: "s", Tier: secretTier, Until: far},
 		15 * time.Hour:   {ID: "t", Session: "s", Tool: "a.b", AnyDestination: true, Until: far},
 	} {
 		if got, _ := m.Allow(g); got.Until.Sub(m.now.Wall) != lasts {

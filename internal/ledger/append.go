@@ -114,7 +114,7 @@ func (l *Ledger) insert(tx *store.Tx, e *receipt.Entry, line, hashes []byte) err
 		cited, workspace = citedControl, e.Policy.Workspace
 	case e.Kind.IsControl():
 		cited = citedControl
-	case e.Event.Type == receipt.PurposeGrant:
+	case e.Event.BearsOnGrants():
 		cited = citedGrant
 	}
 	added, err := tx.Exec(`INSERT INTO ledger_entries VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT DO NOTHING`,
