@@ -88,7 +88,7 @@ type attempt struct {
 func (d door) send(ctx context.Context, try attempt) (status int, body string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limits.AuditRequest)
 	defer cancel()
-	u := url.URL{Scheme: "http", Host: cmp.Or(try.host, d.host, "localhost"), Path: try.path}
+	u := url.URL{Scheme: "http", Host: cmp.Or(d.host, "localhost"), Path: try.path}
 	if d.secure {
 		u.Scheme = "https"
 	}
@@ -96,6 +96,9 @@ func (d door) send(ctx context.Context, try attempt) (status int, body string, e
 	if err != nil {
 		return 0, "", err
 	}
+	// Only the header is forged: a TLS handshake under a foreign name would fail
+	// the client's own check of the certificate.
+	request.Host = cmp.Or(try.host, u.Host)
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Accept", "application/json, text/event-stream")
 	if try.token != "" {
