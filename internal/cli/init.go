@@ -30,7 +30,7 @@ func initCommand() *cobra.Command {
 			"With --store it starts a fleet, joins one, or moves this installation into one.",
 		Example: "  postern init\n  postern init --from .mcp.json\n  postern init --from ~/.codex/config.toml\n" +
 			"  postern init --store postgres://postern@db.example.com/postern",
-		Args:    cobra.NoArgs,
+		Args: cobra.NoArgs,
 	}
 	p := proofFlags(cmd)
 	from := cmd.Flags().String("from", "", "import `FILE`, the MCP settings of Claude Code, Claude Desktop, Cursor, VS Code, Codex or Gemini CLI")

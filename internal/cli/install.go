@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"crypto/ed25519"
 	"errors"
 	"slices"
 
@@ -56,6 +57,16 @@ func enrolFirst(p *prover, c *control.Client) error {
 		return err
 	}
 	p.root = enrolment.Subject.Key.ID
-	_, err = control.Enrol.Call(p.cmd.Context(), c, control.NewKey{Signed: enrolment, Locked: &locked})
+	return enrolKey(p, c, enrolment, key, locked)
+}
+
+// enrolKey submits the enrolment of a new passphrase key.
+func enrolKey(p *prover, c *control.Client, s operator.Signed[receipt.Enrolment], key ed25519.PrivateKey, locked operator.LockedKey) error {
+	fingerprint, err := control.Fingerprint.Call(p.cmd.Context(), c, control.None{})
+	if err != nil {
+		return err
+	}
+	locked.Master = operator.MasterMark(key, fingerprint)
+	_, err = control.Enrol.Call(p.cmd.Context(), c, control.NewKey{Signed: s, Locked: &locked})
 	return err
 }

@@ -39,10 +39,7 @@ var errNotEnrolled = errors.New("this passkey is not enrolled here. If it is new
 
 func (c *Console) signInSubject() operator.SignIn { return operator.SignIn{Origin: c.Origin()} }
 
-func (c *Console) beginSignIn(ctx context.Context, credential []byte) (prompt, error) {
-	if err := c.desk.Authority.Refresh(ctx); err != nil {
-		return prompt{}, err
-	}
+func (c *Console) beginSignIn(_ context.Context, credential []byte) (prompt, error) {
 	person, key, enrolled := c.desk.Passkey(credential)
 	if !enrolled || key.Origin != c.Origin() {
 		return prompt{}, errNotEnrolled

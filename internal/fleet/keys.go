@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ecdh"
 	"crypto/ed25519"
+	"crypto/hmac"
 	"crypto/hpke"
 	"crypto/rand"
 	"crypto/sha512"
@@ -26,6 +27,8 @@ import (
 // operator or after a change of passphrase, without that person.
 
 var envelopeInfo = []byte("postern fleet master key")
+
+var errOtherMaster = errors.New("the database offers a master key other than the one this operator was enrolled under: check its address, and who can write to it")
 
 // envelope is what a Keyholder decrypts.
 type envelope struct {
@@ -83,7 +86,12 @@ func (h Keyholder) Open(passphrase string) (Admission, error) {
 	if err != nil {
 		return Admission{}, err
 	}
-	return openEnvelope(h.sealed, signer)
+	a, err := openEnvelope(h.sealed, signer)
+	// Anyone can encrypt to a public key, so opening shows nothing by itself.
+	if err == nil && !hmac.Equal(h.locked.Master, operator.MasterMark(signer, operator.Fingerprint(a.Master))) {
+		return Admission{}, errOtherMaster
+	}
+	return a, err
 }
 
 func openEnvelope(sealed []byte, signer ed25519.PrivateKey) (Admission, error) {

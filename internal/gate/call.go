@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -128,11 +130,20 @@ func (c *call) params() wire.Value {
 	if c.entry.Receipt.Approval != nil {
 		params = only(params, "name", "uri", "arguments", "_meta")
 		if meta := wire.Get(params, "_meta"); meta != nil {
-			params = wire.Set(params, "_meta", only(meta, wire.MetaProgressToken, "traceparent"))
+			kept := only(meta, wire.MetaProgressToken)
+			if parent := wire.GetString(meta, "traceparent"); traceParent().MatchString(parent) {
+				kept = wire.Set(kept, "traceparent", wire.Quote(parent))
+			}
+			params = wire.Set(params, "_meta", kept)
 		}
 	}
 	return params
 }
+
+// traceParent matches W3C's form, which has no room for text that an approver never saw.
+var traceParent = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
+})
 
 // only returns an object with just the named members of another.
 func only(object wire.Value, names ...string) wire.Value {

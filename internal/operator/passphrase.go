@@ -25,6 +25,8 @@ type LockedKey struct {
 	Stretch      Stretch `json:"stretch"`
 	TicketDigest []byte  `json:"ticket_digest"`
 	Sealed       []byte  `json:"sealed"`
+	// Master is the key's MasterMark, by which a new replica knows the real master key.
+	Master []byte `json:"master,omitempty"`
 }
 
 // Stretch holds Argon2id's parameters. Each key keeps its own, so that those

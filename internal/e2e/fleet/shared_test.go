@@ -74,6 +74,18 @@ func TestApprovalsAndLimitsAreExact(t *testing.T) {
 	t.Run("a plan's writes", limit(planned.Token, "desk.note", `{}`, policy.CodePlan, 9))
 	t.Run("a plan's reads", limit(planned.Token, "desk.look", `{}`, policy.CodePlan, 5))
 
+	t.Run("an approved call keeps only a well-formed traceparent", func(t *testing.T) {
+		const valid = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+		for parent, kept := range map[string]bool{valid: true, valid + "-unseen": false} {
+			params := fmt.Sprintf(`{"name":"wipe","arguments":{"n":%d},"_meta":{"traceparent":%q}}`, len(parent), parent)
+			held, _ := (&rig.Client{Rig: a, Token: token}).Send(t.Context(), "desk", "tools/call", params)
+			a.Sign("approve", held.Request())
+			reply, err := (&rig.Client{Rig: b, Token: token}).Send(t.Context(), "desk", "tools/call", params)
+			if sent := f.server.Take(); err != nil || len(sent) != 1 || strings.Contains(string(sent[0].Params), valid) != kept {
+				t.Errorf("%s: the server got %s; %s, %v", parent, sent, reply, err)
+			}
+		}
+	})
 	t.Run("memory", func(t *testing.T) {
 		call(t, a, token, ran, "memory.store", `{"text":"the boiler is blue"}`)
 		if reply := call(t, c, token, ran, "memory.recall", `{"query":"boiler"}`); !strings.Contains(reply.Text(), "is blue") {
@@ -95,7 +107,7 @@ func TestApprovalsAndLimitsAreExact(t *testing.T) {
 				wipes++
 			}
 		}
-		if len(logs) != 3 || wipes != 3 {
+		if len(logs) != 3 || wipes != 5 {
 			t.Errorf("%d approved actions in %d logs", wipes, len(logs))
 		}
 		export, key := slices.Collect(strings.Lines(a.Must("receipts", "export"))), strings.TrimSpace(c.Must("receipts", "key"))
@@ -142,12 +154,17 @@ func TestGrantsAreSharedAndDieWithTheirReplica(t *testing.T) {
 	t.Parallel()
 	f := start(t, testenv.PostgresDatabase(t), 3)
 	a, b, c := f.replicas[0], f.replicas[1], f.replicas[2]
-	token := f.agent("bot")
+	token, hostToken := f.agent("bot"), strings.TrimSpace(a.Sign("host", "add", "app"))
 	unlock := func(on *rig.Rig) {
 		t.Helper()
 		on.Sign("unlock", "secret")
 		for _, r := range f.replicas {
-			eventually(t, r, token, ran, "desk.contract", `{}`)
+			// A session that has read a tier is asked about its next call.
+			reader, err := (&client.Client{URL: r.URL, Token: hostToken}).Open(t.Context(), client.Opening{Peer: "pat"})
+			if err != nil {
+				t.Fatal(err)
+			}
+			eventually(t, r, reader.Token, ran, "desk.contract", `{}`)
 		}
 	}
 	wantLocked := func(after time.Duration, replicas ...*rig.Rig) {
