@@ -37,6 +37,12 @@ func TestOneExportCoversEveryReplica(t *testing.T) {
 	if err := stranger.open(); !errors.Is(err, ledger.ErrNotJoined) {
 		t.Errorf("a replica without a proof: %v", err)
 	}
+	stranger.opts.Join = func(key *receipt.LogKey) (*receipt.Proof, error) {
+		return stranger.sign(receipt.PurposeGrant, key), nil
+	}
+	if err := stranger.open(); err == nil {
+		t.Error("a replica joined with a proof of something else")
+	}
 	began := time.Now()
 	var wg sync.WaitGroup
 	for i := range 90 {
