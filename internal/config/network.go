@@ -112,7 +112,7 @@ func (c *checker) headers(p place, headers map[string]string) {
 }
 
 func (c *checker) metrics(p place, l *Listen) {
-	host, port, _ := net.SplitHostPort(l.Metrics)
+	_, port, _ := net.SplitHostPort(l.Metrics)
 	token := p.at("metrics_token")
 	c.secrets(token, l.MetricsToken, false)
 	switch {
@@ -121,9 +121,9 @@ func (c *checker) metrics(p place, l *Listen) {
 	case l.Metrics == "":
 	case port != "0" && (l.Metrics == l.Agents || l.Metrics == l.Console):
 		c.failf(p.at("metrics"), "metrics cannot share an address (give them another port)")
-	case l.MetricsToken == "" && !Loopback(host):
-		c.failf(p.at("metrics"), "metrics off loopback need a token (add `metrics_token: \"${secret:metrics}\"` to listen)")
-	case l.MetricsToken != "" && (!strings.HasPrefix(l.MetricsToken, secretOpen) || strings.Index(l.MetricsToken, "}") != len(l.MetricsToken)-1):
+	case l.MetricsToken == "":
+		c.failf(p.at("metrics"), "metrics need a token, or an agent could read them (add `metrics_token: \"${secret:metrics}\"` to listen)")
+	case !strings.HasPrefix(l.MetricsToken, secretOpen) || strings.Index(l.MetricsToken, "}") != len(l.MetricsToken)-1:
 		c.failf(token, "the policy is logged, so it cannot hold the token (store it with `postern secret set metrics`, and write \"${secret:metrics}\")")
 	}
 }

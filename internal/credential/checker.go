@@ -2,13 +2,14 @@ package credential
 
 import (
 	"context"
-	"errors"
+	"crypto/hmac"
 	"fmt"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/secret"
 	"github.com/postern/postern/internal/store"
 )
 
@@ -23,7 +24,8 @@ func Federated(token string) bool { return strings.Count(token, ".") == 2 }
 
 // Checker looks tokens up, and remembers the good ones.
 type Checker struct {
-	db *store.DB
+	db  *store.DB
+	key *secret.Key
 
 	mu     sync.RWMutex
 	verify Verifier
@@ -37,7 +39,39 @@ type checked struct {
 }
 
 // NewChecker returns a Checker of the tokens in db.
-func NewChecker(db *store.DB) *Checker { return &Checker{db: db, known: map[string]checked{}} }
+func NewChecker(db *store.DB, master *secret.Key) *Checker {
+	return &Checker{db: db, key: master.Derive("credentials"), known: map[string]checked{}}
+}
+
+// mac ties a token's digest to its holder, so that someone who can write the
+// database, and has no master key, cannot make or change a credential.
+func (c *Checker) mac(digest string, h Holder) []byte {
+	sum := c.key.Digest(fmt.Appendf(nil, "%q", []string{digest, string(h.Kind), h.Workspace, h.Name, h.Session}))
+	return sum[:]
+}
+
+const selectRows = `SELECT digest, kind, workspace, name, session, mac FROM credentials WHERE `
+
+// genuine reads the result of selectRows, by digest, leaving out the rows that Postern did not write.
+func (c *Checker) genuine(rows *store.Rows, err error) (map[string]Holder, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	holders := map[string]Holder{}
+	for rows.Next() {
+		var digest, kind string
+		var h Holder
+		var mac []byte
+		if err := rows.Scan(&digest, &kind, &h.Workspace, &h.Name, &h.Session, &mac); err != nil {
+			return nil, err
+		}
+		if h.Kind = Kind(kind); hmac.Equal(mac, c.mac(digest, h)) {
+			holders[digest] = h
+		}
+	}
+	return holders, rows.Err()
+}
 
 // Check returns the token's holder, or an error that wraps ErrUnknown.
 func (c *Checker) Check(ctx context.Context, token string) (_ Holder, err error) {
@@ -68,14 +102,13 @@ func (c *Checker) Check(ctx context.Context, token string) (_ Holder, err error)
 	return found.Holder, nil
 }
 
-func (c *Checker) own(ctx context.Context, digest string) (found checked, err error) {
-	var kind string
-	err = c.db.QueryRow(ctx, `SELECT kind, workspace, name, session FROM credentials WHERE digest = $1`, digest).
-		Scan(&kind, &found.Workspace, &found.Name, &found.Session)
-	if found.Kind = Kind(kind); errors.Is(err, store.ErrNoRows) {
+func (c *Checker) own(ctx context.Context, digest string) (checked, error) {
+	holders, err := c.genuine(c.db.Query(ctx, selectRows+`digest = $1`, digest))
+	h, ok := holders[digest]
+	if err == nil && !ok {
 		err = ErrUnknown
 	}
-	return found, err
+	return checked{Holder: h}, err
 }
 
 // federated lets a verified token stand only for a holder that exists in the
@@ -84,10 +117,12 @@ func (c *Checker) federated(ctx context.Context, verify Verifier, token string) 
 	if found.Holder, found.expiry, err = verify(ctx, token); err != nil {
 		return found, err
 	}
-	err = c.db.QueryRow(ctx, `SELECT session FROM credentials WHERE kind = $1 AND name = $2 AND workspace = $3 LIMIT 1`,
-		string(found.Kind), found.Name, found.Workspace).Scan(&found.Session)
-	if errors.Is(err, store.ErrNoRows) {
+	holders, err := c.genuine(c.db.Query(ctx, selectRows+`kind = $1 AND name = $2 AND workspace = $3`, string(found.Kind), found.Name, found.Workspace))
+	if err == nil && len(holders) == 0 {
 		err = fmt.Errorf("%w: workspace %s has no %s named %s", ErrUnknown, found.Workspace, found.Kind, found.Name)
+	}
+	for _, h := range holders { // an agent's tokens all have its one session
+		found.Session = h.Session
 	}
 	return found, err
 }

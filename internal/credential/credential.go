@@ -44,10 +44,11 @@ func digest(token string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Issue makes token stand for h.
-func Issue(tx *store.Tx, token string, h Holder, now time.Time) error {
-	_, err := tx.Exec(`INSERT INTO credentials (digest, kind, workspace, name, session, created_at) VALUES ($1, $2, $3, $4, $5, $6)`,
-		digest(token), string(h.Kind), h.Workspace, h.Name, h.Session, now.UnixMicro())
+// Issue makes token stand for h, in the eyes of c.
+func Issue(tx *store.Tx, c *Checker, token string, h Holder, now time.Time) error {
+	key := digest(token)
+	_, err := tx.Exec(`INSERT INTO credentials (digest, kind, workspace, name, session, mac, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+		key, string(h.Kind), h.Workspace, h.Name, h.Session, c.mac(key, h), now.UnixMicro())
 	return err
 }
 
@@ -72,8 +73,13 @@ func RevokeSession(tx *store.Tx, session string) error {
 }
 
 // Move points an agent's tokens at another session.
-func Move(tx *store.Tx, from, to string) error {
-	_, err := tx.Exec(`UPDATE credentials SET session = $1 WHERE kind = 'agent' AND session = $2`, to, from)
+func Move(tx *store.Tx, c *Checker, from, to string) error {
+	holders, err := c.genuine(tx.Query(selectRows+`kind = 'agent' AND session = $1`, from))
+	for key, h := range holders {
+		if h.Session = to; err == nil {
+			_, err = tx.Exec(`UPDATE credentials SET session = $1, mac = $2 WHERE digest = $3`, to, c.mac(key, h), key)
+		}
+	}
 	return err
 }
 

@@ -26,28 +26,31 @@ func Impatient(next http.Handler) http.Handler {
 }
 
 // Read returns a request's body, and lifts [Impatient]'s deadline. The bytes
-// count against owner, a session or a host, from before they arrive until
+// count against owner, a session or a host, from when they arrive until
 // release is called, which is due even after an error.
 func (g *Guard) Read(w http.ResponseWriter, r *http.Request, owner string) (body []byte, release func(), err error) {
 	in := &intake{Reader: r.Body, owner: owner}
 	if g != nil {
 		in.room = &g.room
 	}
-	if r.ContentLength <= limits.MessageBytes {
-		err = in.reserve(r.ContentLength)
+	size := r.ContentLength
+	if size <= limits.SmallBody {
+		err = in.reserve(size) // its memory is set aside at once
+	} else if size <= limits.MessageBytes {
+		size = -1
 	}
 	if err == nil {
-		body, err = wire.ReadBody(in, r.ContentLength)
+		body, err = wire.ReadBody(in, size)
 	}
 	if errors.Is(err, ErrBusy) {
 		w.Header().Set("Retry-After", "1")
 	} else if err == nil {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	}
-	return body, func() { in.room.add(owner, -in.reserved) }, err
+	return body, func() { in.room.resize(owner, in.reserved, 0) }, err
 }
 
-// An intake reserves room for a body, as it comes if its length is not declared.
+// An intake reserves room for a body as it comes.
 type intake struct {
 	io.Reader
 	room           *room
@@ -57,7 +60,7 @@ type intake struct {
 
 func (in *intake) reserve(total int64) error {
 	if total > in.reserved {
-		if !in.room.add(in.owner, total-in.reserved) {
+		if !in.room.resize(in.owner, in.reserved, total) {
 			return ErrBusy
 		}
 		in.reserved = total
@@ -81,16 +84,18 @@ type room struct {
 	total int64
 }
 
-func (r *room) add(owner string, n int64) (fits bool) {
+// resize changes what one body takes up.
+func (r *room) resize(owner string, from, to int64) (fits bool) {
 	if r == nil {
 		return true
 	}
+	n, shared := to-from, max(to, limits.SmallBody)-max(from, limits.SmallBody)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.used[owner]+n > limits.SessionMessageBytes || r.total+n > limits.ServiceMessageBytes {
+	if r.used[owner]+n > limits.SessionMessageBytes || r.total+shared > limits.ServiceMessageBytes {
 		return false
 	}
-	r.total += n
+	r.total += shared
 	if r.used[owner] += n; r.used[owner] == 0 {
 		delete(r.used, owner)
 	}

@@ -113,7 +113,7 @@ func (h *Host) Open(ctx context.Context, o Opening) (Opened, error) {
 			return err
 		}
 		holder := credential.Holder{Kind: credential.Session, Workspace: h.workspace, Name: h.name, Session: info.ID}
-		return errors.Join(parts.Sessions.Create(tx, info, o.Facts, heard), credential.Issue(tx, opened.Token, holder, info.OpenedAt))
+		return errors.Join(parts.Sessions.Create(tx, info, o.Facts, heard), credential.Issue(tx, parts.Credentials, opened.Token, holder, info.OpenedAt))
 	})
 }
 

@@ -62,12 +62,12 @@ func (d *Desk) Issue(ctx context.Context, s Signed[Credential], facts map[string
 			return fmt.Errorf("%w: choose another, or remove %s first", ErrExists, c.Name)
 		}
 		if c.Kind == credential.Host {
-			return credential.Issue(tx, token, holder, now)
+			return credential.Issue(tx, d.Credentials, token, holder, now)
 		}
 		holder.Session = session.NewID()
 		info := session.Info{ID: holder.Session, Workspace: c.Workspace, Agent: c.Name, Channel: policy.ChannelDM, OpenedAt: now}
 		return errors.Join(d.Sessions.Create(tx, info, facts, session.Change{}),
-			credential.Issue(tx, token, holder, now), credential.Issue(tx, local, holder, now))
+			credential.Issue(tx, d.Credentials, token, holder, now), credential.Issue(tx, d.Credentials, local, holder, now))
 	})
 	if err == nil && c.Kind == credential.Agent {
 		err = home.WriteFile(d.Home.AgentToken(c.Name), []byte(local+"\n"), 0o600)

@@ -94,7 +94,7 @@ func (d *Desk) Reset(ctx context.Context, s Signed[Reset]) (string, error) {
 	}
 	info := session.Info{ID: session.NewID(), Workspace: holder.Workspace, Agent: holder.Name, Channel: policy.ChannelDM, OpenedAt: d.Now()}
 	err = d.Act(ctx, s.Proof, PurposeReset, s.Subject, func(tx *store.Tx) error {
-		return errors.Join(d.Sessions.Create(tx, info, facts, session.Change{}), credential.Move(tx, holder.Session, info.ID))
+		return errors.Join(d.Sessions.Create(tx, info, facts, session.Change{}), credential.Move(tx, d.Credentials, holder.Session, info.ID))
 	})
 	if err != nil {
 		return "", err

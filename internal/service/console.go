@@ -11,6 +11,7 @@ import (
 
 	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/console"
+	"github.com/postern/postern/internal/edge"
 )
 
 // openConsole starts the console's listeners and returns its URL.
@@ -35,7 +36,7 @@ func (s *Service) openConsole(ctx context.Context, web *servers, listen config.L
 		listeners = append(listeners, others...)
 	}
 	for _, l := range listeners {
-		web.serve(l, door)
+		web.serve(l, edge.Impatient(door))
 	}
 	return door.Origin(), nil
 }

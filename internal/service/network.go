@@ -81,11 +81,8 @@ func (s *Service) openMetrics(ctx context.Context, web *servers, n *network, lis
 	return nil
 }
 
-// mayScrape refuses everyone while a token is configured and its secret is not set.
+// mayScrape refuses everyone while the token's secret is not set.
 func (s *Service) mayScrape(r *http.Request, reference string) bool {
-	if reference == "" {
-		return true
-	}
 	token, err := s.Secrets.Expand(reference)
 	if err != nil || token == "" {
 		return false

@@ -163,7 +163,7 @@ func (s *Service) openStore(ctx context.Context, options Options) (err error) {
 // openGate opens what decides and runs.
 func (s *Service) openGate(options Options) {
 	s.Authority = authority.New(s.DB, s.Ledger, s.Key)
-	s.Credentials = credential.NewChecker(s.DB)
+	s.Credentials = credential.NewChecker(s.DB, s.Key)
 	s.Sessions = session.NewStore(s.DB, s.Key)
 	s.Requests = approval.NewStore(s.DB, s.Ledger)
 	s.Grants = grant.NewBook(options.Clock)

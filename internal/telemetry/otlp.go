@@ -21,7 +21,6 @@ type span struct {
 	Trace      string      `json:"traceId"`
 	ID         string      `json:"spanId"`
 	Parent     string      `json:"parentSpanId,omitempty"`
-	State      string      `json:"traceState,omitempty"`
 	Name       string      `json:"name"`
 	Kind       int         `json:"kind"`
 	Start      int64       `json:"startTimeUnixNano,string"`

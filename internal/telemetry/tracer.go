@@ -66,7 +66,7 @@ func (t *Tracer) begin(ctx context.Context, a *gate.Action) *span {
 	here := parent
 	here.span = newID(8)
 	a.Params = here.into(a.Params)
-	return &span{Trace: here.trace, ID: here.span, Parent: parent.span, State: parent.state, Kind: kindServer}
+	return &span{Trace: here.trace, ID: here.span, Parent: parent.span, Kind: kindServer}
 }
 
 // end names the span as OpenTelemetry's conventions for MCP do, and queues it.

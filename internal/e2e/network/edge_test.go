@@ -8,7 +8,6 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -164,21 +163,12 @@ func (s *site) holdBack(path, token string, length int) (net.Conn, func() int) {
 func TestBodiesThatAreHeldBack(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "hosts: {shop: {attest_peers: true}}")
-	bot, other, shop := s.Agent("bot").Token, s.Agent("other").Token, s.host("shop")
-	for path, token := range map[string]string{"/mcp/desk": bot, hook.Path: bot, "/v1/sessions": shop} {
-		var held []net.Conn
-		for range limits.SessionMessageBytes / limits.MessageBytes {
-			conn, _ := s.holdBack(path, token, limits.MessageBytes)
-			held = append(held, conn)
-		}
-		equal(t, "one more at "+path, send(t, s.URL+path, token, look).status, http.StatusTooManyRequests)
-		equal(t, "another agent", send(t, s.URL+"/mcp/desk", other, look).status, http.StatusOK)
-		for _, conn := range held {
-			must(t, conn.(*net.TCPConn).CloseWrite())
-			_, _ = io.Copy(io.Discard, conn) // the service has let go when it hangs up
-		}
-		equal(t, "afterwards, still refused", send(t, s.URL+path, token, look).status == http.StatusTooManyRequests, false)
+	bot, shop := s.Agent("bot").Token, s.host("shop")
+	for range limits.ServiceMessageBytes / limits.MessageBytes {
+		s.holdBack("/mcp/desk", bot, limits.MessageBytes)
 	}
+	large := look + strings.Repeat(" ", 2*limits.SmallBody)
+	equal(t, "a call, while bytes are only promised", send(t, s.URL+"/mcp/desk", bot, large).status, http.StatusOK)
 	const opening = `{"peer":"ana"}`
 	conn, status := s.holdBack("/v1/sessions", shop, len(opening))
 	s.Must("host", "rm", "shop")

@@ -127,7 +127,7 @@ func TestTraces(t *testing.T) {
 	if len(c.spans) != 4 {
 		t.Fatalf("the collector has %v", c.spans)
 	}
-	for i, want := range []string{trace("2") + parent + "vendor=1", trace("3") + parent, hexID(c.spans[2].GetTraceId())} {
+	for i, want := range []string{trace("2") + parent, trace("3") + parent, hexID(c.spans[2].GetTraceId())} {
 		span := c.spans[i]
 		equal(t, "place", hexID(span.GetTraceId())+hexID(span.GetParentSpanId())+span.GetTraceState(), want)
 		equal(t, "name", span.GetName(), "tools/call look")
@@ -135,6 +135,7 @@ func TestTraces(t *testing.T) {
 		equal(t, "the server's parent is this span", strings.Contains(seen(), "00-"+hexID(span.GetTraceId())+"-"+hexID(span.GetSpanId())+"-01"), true)
 	}
 	equal(t, "an invalid trace is continued", hexID(c.spans[2].GetTraceId()) == trace("0"), false)
+	equal(t, "tracestate reaches servers alone", strings.Contains(seen(), "vendor=1") && !strings.Contains(c.text, "vendor"), true)
 	equal(t, "an unsampled trace is passed on", strings.Contains(seen(), traceparent("5", "00")), true)
 	equal(t, "a refusal's status", c.spans[3].GetStatus().GetCode(), otlp.Status_STATUS_CODE_ERROR)
 	equal(t, "an argument is exported", strings.Contains(c.text, "PLANTED"), false)

@@ -37,6 +37,7 @@ CREATE TABLE credentials (
     workspace  TEXT NOT NULL,
     name       TEXT NOT NULL,
     session    TEXT NOT NULL,    -- empty for a host
+    mac        BYTEA NOT NULL,   -- of the columns above, under the master key
     created_at BIGINT NOT NULL
 );
 CREATE INDEX credentials_by_name ON credentials (kind, name);
