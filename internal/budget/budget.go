@@ -44,10 +44,10 @@ func fit(row store.Row, c policy.Charge) (int64, error) {
 		return 0, err
 	}
 	spent -= lapsed
-	if amount := int64(c.Amount); amount < 0 || amount > int64(c.Max)-spent {
+	if c.Amount < 0 || c.Amount > c.Max-spent {
 		return 0, ErrExceeded
 	}
-	return spent + int64(c.Amount), nil
+	return spent + c.Amount, nil
 }
 
 // Check reports ErrExceeded if the charges would not fit now. It spares a
@@ -79,7 +79,7 @@ func Debit(tx *store.Tx, workspace string, charges []policy.Charge, now time.Tim
 		if _, err := tx.Exec(`DELETE FROM charges WHERE budget = $1 AND at <= $2`, budget, before); err != nil {
 			return err
 		}
-		if _, err := tx.Exec(`INSERT INTO charges (budget, at, amount) VALUES ($1, $2, $3)`, budget, now.UnixMicro(), int64(c.Amount)); err != nil {
+		if _, err := tx.Exec(`INSERT INTO charges (budget, at, amount) VALUES ($1, $2, $3)`, budget, now.UnixMicro(), c.Amount); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package limits
 
 import "time"
 
+// The console.
 const (
 	// ConsoleVisit is how long a sign-in lasts. Use does not extend it.
 	ConsoleVisit = 12 * time.Hour

@@ -2,6 +2,7 @@ package limits
 
 import "time"
 
+// The gate and its sessions.
 const (
 	// SessionCalls bounds one session's calls in flight, held ones included,
 	// so that one agent cannot starve the rest.

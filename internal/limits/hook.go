@@ -2,6 +2,7 @@ package limits
 
 import "time"
 
+// The hook.
 const (
 	// HookDeadline is when the hook gives up and stops the call, and HookWait the
 	// longest that it holds one for a person. Both fall inside HookTimeout, after

@@ -2,6 +2,7 @@ package limits
 
 import "time"
 
+// The agent's MCP door.
 const (
 	// SessionMessages bounds the MCP requests that one session has in flight, of
 	// any method. It is above SessionCalls so that the gate, whose refusals have

@@ -1,5 +1,6 @@
 package limits
 
+// The built-in memory.
 const (
 	// MemoryEntryBytes bounds one entry's text. Memory is for notes; a recall
 	// returns several entries whole.

@@ -2,6 +2,7 @@ package limits
 
 import "time"
 
+// The person's door and the service.
 const (
 	// PassphraseLength is the fewest characters in a new passphrase.
 	PassphraseLength = 8

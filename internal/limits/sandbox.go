@@ -2,6 +2,7 @@ package limits
 
 import "time"
 
+// The sandbox.
 const (
 	// SandboxMemory is what a server's processes may hold together unless
 	// sandbox.memory says otherwise: room for a browser with heavy pages.

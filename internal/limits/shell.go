@@ -1,5 +1,6 @@
 package limits
 
+// The shell classifier.
 const (
 	// ShellBytes bounds a command line that is classified. It leaves room for a
 	// source file in a here-document.

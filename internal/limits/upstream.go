@@ -2,6 +2,7 @@ package limits
 
 import "time"
 
+// Connections to servers.
 const (
 	// ServerProcesses bounds the stdio servers running at once. A Node server
 	// takes about 60 MiB. At the bound, the longest idle one makes room.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 
@@ -87,11 +88,16 @@ func (c *Client) Send(ctx context.Context, server, method, params string) (Reply
 		return Reply{}, err
 	}
 	defer response.Body.Close()
-	next := func() ([]byte, error) { return wire.ReadBody(response.Body, -1) }
-	if strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream") {
-		next = wire.NewEventReader(response.Body).Next
-	} else if response.StatusCode == http.StatusUnauthorized {
+	if response.StatusCode == http.StatusUnauthorized {
 		return Reply{}, ErrUnauthorized
+	}
+	return readReply(response.Body, response.Header.Get("Content-Type"))
+}
+
+func readReply(body io.Reader, contentType string) (Reply, error) {
+	next := func() ([]byte, error) { return wire.ReadBody(body, -1) }
+	if strings.HasPrefix(contentType, "text/event-stream") {
+		next = wire.NewEventReader(body).Next
 	}
 	for {
 		data, err := next()
@@ -100,7 +106,7 @@ func (c *Client) Send(ctx context.Context, server, method, params string) (Reply
 		}
 		message, err := wire.Parse(data)
 		if err != nil {
-			return Reply{}, fmt.Errorf("HTTP %d: %.200s", response.StatusCode, data)
+			return Reply{}, fmt.Errorf("not a reply: %.200s", data)
 		}
 		if message.IsResponse() {
 			return Reply{wire.Reply{Result: message.Result, Error: message.Error}}, nil
