@@ -72,7 +72,7 @@ func enrol(p *prover, c *control.Client, person receipt.Person, passphraseFile s
 	if err != nil {
 		return err
 	}
-	if _, err = control.Enrol.Call(p.cmd.Context(), c, control.NewKey{Signed: s, Locked: &locked}); err == nil {
+	if err = enrolKey(p, c, s, key, locked); err == nil {
 		say(p.cmd.OutOrStdout(), "Enrolled a new key for %s.", person.Name)
 	}
 	return err

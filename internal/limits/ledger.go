@@ -37,7 +37,8 @@ const (
 	LedgerPage = 256
 	// SearchResults is how many entries a search returns unless told otherwise,
 	// and MaxSearchResults the most it will.
-	SearchResults, MaxSearchResults = 50, 10_000
+	SearchResults    = 50
+	MaxSearchResults = 10_000
 	// AnchorEvery is how often checkpoints are anchored unless policy says otherwise.
 	AnchorEvery = 5 * time.Minute
 	// AnchorWait bounds one request to an anchor's URL.

@@ -92,7 +92,7 @@ func TestImportsPointOneWay(t *testing.T) {
 
 // The two sides share their stores, so the import graph is not enough.
 func TestAgentSideCallsNothingThatWidens(t *testing.T) {
-	widening := []string{"Requests.Record", "Grants.Allow", "Grants.Unlock", "Authority.Draft", "receipt.NewStatement", "credential.Move", "peer.Pair"}
+	widening := []string{"Requests.Record", "Grants.Allow", "Grants.Give", "Grants.Unlock", "Authority.Draft", "receipt.NewStatement", "credential.Move", "peer.Pair"}
 	for _, pkg := range append(slices.Clone(agentDoors), "internal/gate", "internal/memory") {
 		inspect(t, pkg+"/*.go", func(file string, n ast.Node) {
 			method, ok := n.(*ast.SelectorExpr)
