@@ -97,10 +97,13 @@ func grantsCommand() *cobra.Command {
 			return err
 		}
 		live, err := control.Grants.Call(cmd.Context(), &control.Client{Home: dir}, control.None{})
-		if err != nil && !errors.Is(err, control.ErrNotRunning) {
+		none := "Everything is locked."
+		if errors.Is(err, control.ErrNotRunning) {
+			none = "The service is not running here, so it holds no grant."
+		} else if err != nil {
 			return err
 		}
-		return printList(cmd, *asJSON, live, "Everything is locked.", []string{"ID", "BY", "LEFT", "WHAT"}, func(g grant.Grant) []string {
+		return printList(cmd, *asJSON, live, none, []string{"ID", "BY", "LEFT", "WHAT"}, func(g grant.Grant) []string {
 			what := "the " + g.Tier.String() + " tier"
 			if g.AnyDestination {
 				what = g.Tool + " for any destination, in session " + g.Session

@@ -7,6 +7,8 @@ const (
 	// StoreBatch is the most writes that share one commit, so that the first
 	// of them is not kept waiting by a long queue.
 	StoreBatch = 128
+	// StoreCrowded is for how many commits after a shared one the next waits for company.
+	StoreCrowded = 8
 	// StoreLockWait is how long a write waits for another program's lock on the
 	// database before it is refused.
 	StoreLockWait = 2 * time.Second
@@ -18,9 +20,9 @@ const (
 	StoreReaderIdle = time.Minute
 	// StoreStatements bounds each cache of prepared statements.
 	StoreStatements = 512
-	// StoreWALPages is the length, in pages of 8 KiB, at which SQLite's
+	// StoreWALPages is the length, in pages of 2 KiB, at which SQLite's
 	// write-ahead log is folded into the database.
-	StoreWALPages = 2048
+	StoreWALPages = 8192
 	// StoreUpkeep is the least time between two looks at SQLite's files.
 	StoreUpkeep = 50 * time.Millisecond
 )

@@ -30,6 +30,10 @@ const (
 	HeaderBytes    = 64 << 10
 	HeaderWait     = 10 * time.Second
 	IdleConnection = 2 * time.Minute
+	// BusyHeap is the garbage that a busy service may gather between collections,
+	// however little it holds, and BusyAllocation the bytes a second that make it busy.
+	BusyHeap       = 32 << 20
+	BusyAllocation = 4 << 20
 	// TidyEvery is how soon an expired request or an unreported action gets its receipt.
 	TidyEvery = time.Second
 	// RetainEvery is how often the retention settings are enforced.

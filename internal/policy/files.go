@@ -166,9 +166,16 @@ func (t *Tool) mayBePath(at location, s string) bool {
 	return !strings.Contains(s, "\n") && !strings.HasPrefix(s, "http:/") && !strings.HasPrefix(s, "https:/")
 }
 
+// writesFromBase reports whether a relative path could start from a folder that
+// the server can change. One that it only reads, such as /etc, is no danger.
+func (c *call) writesFromBase() bool {
+	sandbox := c.Tool.server.Sandbox
+	return len(c.bases()) > 0 && (c.Dir != "" || sandbox.Off || len(sandbox.Write) > 0 || c.Tool.server.Command == "")
+}
+
 func (c *call) checkFile(at location, written string) {
 	files := []string{path.Clean(written)}
-	if c.Tool.server.local() && (rooted(written) || withoutScheme(written) != written || len(c.bases()) > 0) && c.withinLimit() {
+	if c.Tool.server.local() && (rooted(written) || withoutScheme(written) != written || c.writesFromBase()) && c.withinLimit() {
 		// A lone word is no file, unless it is a link or the argument's name says so.
 		word := !strings.ContainsAny(written, "/.") && !c.Tool.namedAsPath(at)
 		for _, file := range c.readings(written) {

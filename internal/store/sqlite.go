@@ -29,9 +29,10 @@ type sqliteFile struct {
 	checked time.Time   // when the files were last seen in place
 }
 
-// pageSize fits three log entries. One is just over half of SQLite's default
-// 4 KiB, which would waste the rest of every page.
-const pageSize = 8192
+// pageSize is small because a call's commit rewrites a whole page of each table
+// and index that it touches. At SQLite's default 4 KiB, a log entry, which is
+// just over half of that, would also waste the rest of its page.
+const pageSize = 2048
 
 func sqliteDSN(path string, pragmas ...string) string {
 	wait := fmt.Sprintf("busy_timeout(%d)", limits.StoreLockWait.Milliseconds())

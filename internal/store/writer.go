@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/postern/postern/internal/limits"
 )
@@ -23,6 +25,8 @@ import (
 // longer matters. Readers may see a Synced write just before it is on disk.
 func (db *DB) Write(ctx context.Context, d Durability, fn func(*Tx) error) error {
 	req := &request{ctx: ctx, fn: fn}
+	db.writer.writing.Add(1)
+	defer db.writer.writing.Add(-1)
 	db.writer.submit(req)
 	if req.panicked != nil {
 		panic(req.panicked)
@@ -60,6 +64,9 @@ type writer struct {
 	leading bool
 	closed  bool
 
+	writing atomic.Int64 // calls of Write that have not returned
+	crowded int          // commits left until the last shared one is forgotten; the leader's
+
 	busy    sync.Mutex // held while the engine's write connection is in use
 	inDoubt []*request // of a commit whose outcome is not yet known
 }
@@ -85,7 +92,23 @@ func (w *writer) submit(req *request) {
 	w.lead()
 }
 
+// gather lets the goroutines that are ready to run reach the queue, so that they
+// share this commit. Without it, on few cores, each finds the queue nearly empty.
+// A writer with nobody beside it does not wait at all.
+func (w *writer) gather() {
+	for queued := 0; w.writing.Load() > 1 || w.crowded > 0; runtime.Gosched() {
+		w.mu.Lock()
+		before := queued
+		queued = len(w.queue)
+		w.mu.Unlock()
+		if queued == before || queued >= limits.StoreBatch {
+			return
+		}
+	}
+}
+
 func (w *writer) lead() {
+	w.gather()
 	w.busy.Lock()
 	session, err := w.begin()
 	var batch []*request
@@ -98,6 +121,9 @@ func (w *writer) lead() {
 		w.commit(session, batch)
 	}
 	w.busy.Unlock()
+	if w.crowded = max(0, w.crowded-1); len(batch) > 1 {
+		w.crowded = limits.StoreCrowded
+	}
 
 	for _, req := range batch[1:] {
 		req.turn <- false
