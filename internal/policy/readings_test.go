@@ -130,3 +130,10 @@ func TestAHostInANameIsALinkAndStaysOutOfReasons(t *testing.T) {
 	f.asks(policy.CodeUnvouched, `{"to":"a@example.com","body":{"www.evil.example":"x"}}`)
 	f.denies(policy.CodeArguments, `{"evil.example":1}`)
 }
+
+func TestAWordIsNoPathBelowAFolderThatIsOnlyRead(t *testing.T) {
+	f := start(t, "{effect: write}", "    sandbox: {read: [/etc/fonts]}")
+	f.allows(`{"path":"#search"}`)
+	f.asks(policy.CodeProtectedFile, `{"path":".mcp.json"}`, `{"path":"/etc/fonts/x"}`)
+	start(t, "{effect: write}", "    sandbox: {write: [/etc/fonts]}").asks(policy.CodeProtectedFile, `{"path":"x"}`)
+}
