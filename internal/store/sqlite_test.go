@@ -3,6 +3,7 @@ package store_test
 import (
 	"bytes"
 	"database/sql"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -143,7 +144,7 @@ func TestDamageIsNamedAndRepairIsNoticed(t *testing.T) {
 		t.Errorf("opening a text file: %v", err)
 	}
 
-	const lastPages = 2 * 8192 // table t and its index
+	lastPages := 2 * int(binary.BigEndian.Uint16(good[16:])) // table t and its index, by the header's page size
 	must(t, os.WriteFile(path, append(bytes.Clone(good[:len(good)-lastPages]), bytes.Repeat([]byte{0xAA}, lastPages)...), 0o600))
 	db = storetest.OpenAt(t, path)
 	if err := exec(db, "INSERT INTO t (id) VALUES (2)"); !errors.Is(err, store.ErrDamaged) {
