@@ -193,3 +193,6 @@ type Network struct {
 	Public bool     `json:"public,omitzero"` // any public address
 	Hosts  []string `json:"hosts,omitempty"` // host:port; the host may begin with "*."
 }
+
+// AccessTool names the tool that Postern adds to each server with tiered data.
+const AccessTool = "postern_request_access"

@@ -90,7 +90,8 @@ func (s server) hooked() bool { return s.Builtin == config.BuiltinClaudeCode }
 
 // offered returns a server's tools, and one entry for each resource or prompt label.
 func offered(p *policy.Policy, name string) []*policy.Tool {
-	list := slices.Clone(p.Tools(name))
+	// Asking a person for access reaches no server and no data.
+	list := slices.DeleteFunc(slices.Clone(p.Tools(name)), func(t *policy.Tool) bool { return t.Name == config.AccessTool })
 	add := func(kind policy.Kind, labels map[string]config.Label) {
 		for _, key := range slices.Sorted(maps.Keys(labels)) {
 			if t := p.Lookup(kind, name, key); t != nil {

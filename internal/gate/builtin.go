@@ -47,7 +47,7 @@ func (c *call) remember(ctx context.Context) (wire.Reply, error) {
 
 // AccessTool is the tool with which an agent asks a person to unlock a tier.
 // It can only ask. Apply adds it to each server that has tiered data.
-const AccessTool = "postern_request_access"
+const AccessTool = config.AccessTool
 
 // AccessDefinition returns the AccessTool's MCP definition.
 func AccessDefinition() wire.Value {

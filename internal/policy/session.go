@@ -42,7 +42,7 @@ func (c *call) checkTiers() {
 	t := c.Tool
 	if t.Tier == config.TierRestricted && !c.Unlocked.Restricted || t.Tier >= config.TierSecret && !c.Unlocked.Secret {
 		c.find(Deny, CodeTierLocked, "tier."+t.Tier.String(),
-			"the %s tier is locked; a person can run `postern unlock %[1]s`, and you can ask for that, with a reason, through the tool postern_request_access", t.Tier)
+			"the %s tier is locked; a person can run `postern unlock %[1]s`, and you can ask for that, with a reason, through the tool "+config.AccessTool, t.Tier)
 	}
 	c.checkTierCarried()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/credential"
 	"github.com/postern/postern/internal/gate"
 	"github.com/postern/postern/internal/limits"
@@ -89,6 +90,19 @@ func TestAProofIsForOneThingOnceAndNow(t *testing.T) {
 	old := signed(w, operator.PurposeIssue, subject)
 	w.advance(limits.ProofAge + time.Second)
 	refused("an old proof", old, nil)
+}
+
+func TestAGrantsIDIsUsedOnce(t *testing.T) {
+	w, _ := newTiered(t)
+	draft, err := w.DraftGrant(t.Context(), operator.GrantOffer{Tier: config.TierSecret})
+	w.ok(err)
+	_, err = w.Grant(t.Context(), signed(w, receipt.PurposeGrant, draft), "")
+	_, errLock := w.Lock(t.Context())
+	w.ok(errors.Join(err, errLock))
+	if _, err := w.Grant(t.Context(), signed(w, receipt.PurposeGrant, draft), ""); err == nil {
+		t.Error("a second grant took the same id")
+	}
+	w.reads(false, false)
 }
 
 func TestWrongPassphrasesTakeTurnsAndSlowDown(t *testing.T) {
