@@ -120,7 +120,7 @@ func (db *DB) load(tx *Tx, in *gob.Decoder) error {
 	if err := in.Decode(&steps); err != nil {
 		return fmt.Errorf("reading the dump: %w", err)
 	}
-	dumped, later, err := db.splitSteps(steps)
+	dumped, later, err := splitSteps(steps)
 	if err != nil {
 		return err
 	}

@@ -7,9 +7,8 @@ import (
 	"strings"
 )
 
-// A step of the schema is schema/NNNN_name.sql, or NNNN_name.sqlite.sql and
-// NNNN_name.postgres.sql where the engines must differ. A database records the
-// steps it has by name. A released step never changes: add another.
+// A step of the schema is schema/NNNN_name.sql. A database records the steps it
+// has by name. A released step never changes: add another.
 //
 //go:embed schema/*.sql
 var schemaFiles embed.FS
@@ -20,28 +19,25 @@ CREATE TABLE IF NOT EXISTS store_commits (writer TEXT PRIMARY KEY, serial BIGINT
 
 type step struct{ name, file string }
 
-func (db *DB) steps() ([]step, error) {
-	dialect := "sqlite.sql"
-	if db.Shared() {
-		dialect = "postgres.sql"
-	}
+// forSQLite has SQLite store rows by their key, with no second index.
+var forSQLite = strings.NewReplacer("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY", "/* WITHOUT ROWID */", "WITHOUT ROWID")
+
+func allSteps() ([]step, error) {
 	files, err := schemaFiles.ReadDir("schema")
 	var steps []step
 	for _, file := range files {
-		if name, suffix, _ := strings.Cut(file.Name(), "."); suffix == "sql" || suffix == dialect {
-			steps = append(steps, step{name, "schema/" + file.Name()})
-		}
+		steps = append(steps, step{strings.TrimSuffix(file.Name(), ".sql"), "schema/" + file.Name()})
 	}
 	return steps, err
 }
 
 // migrate applies the steps that the database lacks.
-func (db *DB) migrate(tx *Tx) error {
+func migrate(tx *Tx) error {
 	have, err := appliedSteps(tx)
 	if err != nil {
 		return err
 	}
-	_, missing, err := db.splitSteps(have)
+	_, missing, err := splitSteps(have)
 	if err != nil {
 		return err
 	}
@@ -56,8 +52,8 @@ func appliedSteps(tx *Tx) ([]string, error) {
 }
 
 // splitSteps parts the schema into the named steps and the rest.
-func (db *DB) splitSteps(named []string) (in, rest []step, err error) {
-	steps, err := db.steps()
+func splitSteps(named []string) (in, rest []step, err error) {
+	steps, err := allSteps()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -84,8 +80,7 @@ func applySteps(tx *Tx, steps []step) error {
 		}
 		script := string(text)
 		if _, isSQLite := tx.engine.(*sqliteFile); isSQLite {
-			// Only under this name does SQLite store rows by their key, with no second index.
-			script = strings.ReplaceAll(script, "BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY")
+			script = forSQLite.Replace(script)
 		}
 		if err := tx.fail(tx.session.script(script)); err != nil {
 			return fmt.Errorf("applying %s: %w", step.file, err)

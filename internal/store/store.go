@@ -72,7 +72,7 @@ func Open(ctx context.Context, target string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := db.Write(ctx, Written, db.migrate); err != nil {
+	if err := db.Write(ctx, Written, migrate); err != nil {
 		db.Close()
 		return nil, err
 	}

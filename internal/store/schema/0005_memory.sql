@@ -21,4 +21,4 @@ CREATE TABLE memory_terms (
     term BIGINT NOT NULL,
     seq  BIGINT NOT NULL,
     PRIMARY KEY (term, seq)
-);
+) /* WITHOUT ROWID */;
