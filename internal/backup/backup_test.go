@@ -24,8 +24,6 @@ import (
 
 var ctx = context.Background()
 
-const anchorFile = "anchored.json"
-
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -48,10 +46,10 @@ func open(t *testing.T, dir home.Dir, target string) installation {
 		target = dir.Database()
 	}
 	db := storetest.OpenAt(t, target)
-	l, err := ledger.Open(ctx, db, key, ledger.Options{AnchorFile: dir.Path(anchorFile)})
+	l, err := ledger.Open(ctx, db, key, ledger.Options{AnchorFile: dir.Path(home.AnchorFile)})
 	must(t, err)
 	t.Cleanup(func() { l.Close() })
-	return installation{backup.State{Home: dir, DB: db, Key: key, Files: []string{anchorFile, "agents/*"}}, l}
+	return installation{backup.State{Home: dir, DB: db, Key: key, Files: []string{home.AnchorFile, "agents/*"}}, l}
 }
 
 func note(text string) *receipt.Entry {
@@ -94,7 +92,7 @@ func restore(data []byte, identity age.Identity, dir home.Dir, postgres string) 
 	if err != nil {
 		return "", err
 	}
-	return b.Restore(ctx, backup.Target{Home: dir, AnchorFile: anchorFile, Postgres: postgres}, time.Now())
+	return b.Restore(ctx, backup.Target{Home: dir, Postgres: postgres}, time.Now())
 }
 
 func TestABackupTakenUnderLoadRestoresOnEitherEngine(t *testing.T) {

@@ -63,9 +63,8 @@ func (b *Backup) Taken() time.Time { return b.Time }
 
 // A Target is where a backup is restored. Its service must be stopped.
 type Target struct {
-	Home       home.Dir
-	AnchorFile string // the ledger's, by its path in Home
-	Postgres   string // the URL of an empty database; without it, the SQLite file in Home
+	Home     home.Dir
+	Postgres string // the URL of an empty database; without it, the SQLite file in Home
 }
 
 // Restore unpacks the whole backup before it touches the state that is there,
@@ -98,8 +97,8 @@ func (b *Backup) unpack(ctx context.Context, staging home.Dir, to Target, now ti
 	files := map[string][]byte{}
 	maps.Copy(files, b.Files)
 	// The folder's own record knows of checkpoints that are newer than the backup.
-	if newer, err := os.ReadFile(to.Home.Path(to.AnchorFile)); err == nil && ledger.AnchoredBy(newer, b.key) {
-		files[to.AnchorFile] = newer
+	if newer, err := os.ReadFile(to.Home.Path(home.AnchorFile)); err == nil && ledger.AnchoredBy(newer, b.key) {
+		files[home.AnchorFile] = newer
 	}
 	for name, data := range files {
 		if !filepath.IsLocal(name) {
@@ -109,7 +108,7 @@ func (b *Backup) unpack(ctx context.Context, staging home.Dir, to Target, now ti
 			return err
 		}
 	}
-	if err := ledger.MarkRestored(staging.Path(to.AnchorFile), now); err != nil {
+	if err := ledger.MarkRestored(staging.Path(home.AnchorFile), now); err != nil {
 		return err
 	}
 	database := to.Postgres

@@ -30,7 +30,7 @@ func useStore(p *prover, url string) (established bool, err error) {
 	if service.Running(p.cmd.Context(), c.Home) {
 		return false, errors.New("the service is running: run `postern stop` first")
 	}
-	if c.Home.Has(c.Home.Database()) {
+	if c.Home.HasDatabase() {
 		err = moveStore(p, c, url)
 	} else {
 		err = enterFleet(p, c.Home, url)

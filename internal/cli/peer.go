@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -63,11 +62,11 @@ func withPeer(done string, do func(*control.Client, session.Peer) (control.None,
 // findHolder returns the agent or host that has a name or a session.
 func findHolder(cmd *cobra.Command, c *control.Client, kind credential.Kind, name string) (credential.Holder, error) {
 	holders, err := control.Holders.Call(cmd.Context(), c, kind)
-	if i := slices.IndexFunc(holders, func(h credential.Holder) bool { return h.Name == name || h.Session != "" && h.Session == name }); i >= 0 {
+	if err != nil {
+		return credential.Holder{}, err
+	}
+	if i := slices.IndexFunc(holders, func(h credential.Holder) bool { return h.Session != "" && h.Session == name }); i >= 0 {
 		return holders[i], nil
 	}
-	if err == nil {
-		err = fmt.Errorf("there is no %s named %q: `postern %[1]s list` shows them", kind, name)
-	}
-	return credential.Holder{}, err
+	return credential.Find(holders, kind, name)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/postern/postern/internal/backup"
 	"github.com/postern/postern/internal/home"
-	"github.com/postern/postern/internal/operator"
 	"github.com/postern/postern/internal/service"
 )
 
@@ -99,6 +98,6 @@ func restoreInto(ctx context.Context, b *backup.Backup, dir home.Dir) (replaced 
 	} else if err != nil {
 		return "", err
 	}
-	replaced, err = b.Restore(ctx, backup.Target{Home: dir, AnchorFile: operator.AnchorFile}, time.Now())
+	replaced, err = b.Restore(ctx, backup.Target{Home: dir}, time.Now())
 	return replaced, errors.Join(err, unlock())
 }

@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/postern/postern/internal/store"
@@ -81,6 +82,16 @@ func Move(tx *store.Tx, c *Checker, from, to string) error {
 		}
 	}
 	return err
+}
+
+// Find returns the agent or host among holders that has a name.
+func Find(holders []Holder, kind Kind, name string) (Holder, error) {
+	for _, h := range holders {
+		if h.Name == name {
+			return h, nil
+		}
+	}
+	return Holder{}, fmt.Errorf("there is no %s named %q: `postern %[1]s list` shows them", kind, name)
 }
 
 // List returns the agents or the hosts, by name.

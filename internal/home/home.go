@@ -15,6 +15,9 @@ import (
 // Dir is the absolute path of a state folder.
 type Dir string
 
+// AnchorFile names the ledger's record of its anchors.
+const AnchorFile = "anchored.json"
+
 // ErrNotInitialised is returned for a folder that holds no installation.
 var ErrNotInitialised = errors.New("there is no Postern state yet: run `postern init`")
 
@@ -45,12 +48,15 @@ func (d Dir) Path(names ...string) string {
 // Database is the SQLite file.
 func (d Dir) Database() string { return d.Path("postern.db") }
 
+// HasDatabase reports whether the SQLite file is there, or may be.
+func (d Dir) HasDatabase() bool { return mayExist(d.Database()) }
+
 // Fleet says which PostgreSQL database a replica uses.
 func (d Dir) Fleet() string { return d.Path("fleet") }
 
 // InFleet reports whether the folder is a replica's. A SQLite file comes first:
 // it is the last thing that a move takes away, and a restore puts one back.
-func (d Dir) InFleet() bool { return d.Has(d.Fleet()) && !d.Has(d.Database()) }
+func (d Dir) InFleet() bool { return mayExist(d.Fleet()) && !d.HasDatabase() }
 
 // ControlSocket is the person's door.
 func (d Dir) ControlSocket() string { return d.Path("control.sock") }
@@ -66,11 +72,10 @@ func (d Dir) Logs() string { return d.Path("logs") }
 
 // Initialised reports whether the folder holds an installation, whole or not.
 func (d Dir) Initialised() bool {
-	return d.Has(d.Database()) || d.Has(d.Fleet()) || d.Has(d.Path("anchored.json"))
+	return d.HasDatabase() || mayExist(d.Fleet()) || mayExist(d.Path(AnchorFile))
 }
 
-// Has reports whether there is, or may be, a file at path.
-func (Dir) Has(path string) bool {
+func mayExist(path string) bool {
 	_, err := os.Stat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }

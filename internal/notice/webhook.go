@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -63,7 +62,7 @@ func (n *Notifier) compose(hook config.Webhook, notice Notice) (message, error) 
 	}
 	m := message{id: "msg_" + rand.Text(), key: []byte(secret)}
 	var err error
-	if m.to, err = url.Parse(address); err != nil || m.to.Scheme != "https" && (m.to.Scheme != "http" || !isLoopback(m.to.Hostname())) {
+	if m.to, err = url.Parse(address); err != nil || m.to.Scheme != "https" && (m.to.Scheme != "http" || !config.Loopback(m.to.Hostname())) {
 		return message{}, errors.New("a webhook's url must start with https://, unless it is on this machine")
 	}
 	if encoded, ok := strings.CutPrefix(secret, "whsec_"); ok {
@@ -73,11 +72,6 @@ func (n *Notifier) compose(hook config.Webhook, notice Notice) (message, error) 
 	}
 	m.body, err = json.Marshal(payload(hook.Format, notice), json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	return m, err
-}
-
-func isLoopback(host string) bool {
-	address, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
 func payload(format string, notice Notice) map[string]any {

@@ -16,6 +16,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
+	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/wire"
 )
@@ -156,20 +157,15 @@ func (t *target) mayReach(u *url.URL) error {
 	name := strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
 	addr, _ := netip.ParseAddr(name) // the zero address, for a name, is of no kind
 	addr = addr.Unmap().WithZone("")
-	switch local := isLoopback(u); {
+	switch local := config.Loopback(u.Hostname()); {
 	case addr.IsLinkLocalUnicast() && !sameOrigin(u, t.url):
 		return fmt.Errorf("a server may not send Postern to %s, a link-local address", u.Host)
-	case (local || addr.IsUnspecified() || strings.HasSuffix("."+name, ".localhost")) && !isLoopback(t.url) && !sameOrigin(u, t.url):
+	case (local || addr.IsUnspecified() || strings.HasSuffix("."+name, ".localhost")) && !config.Loopback(t.url.Hostname()) && !sameOrigin(u, t.url):
 		return fmt.Errorf("a remote server may not send Postern to %s, on this machine", u.Host)
 	case u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && local:
 		return nil
 	}
 	return fmt.Errorf("%s://%s is not an https address", u.Scheme, u.Host)
-}
-
-func isLoopback(u *url.URL) bool {
-	addr, err := netip.ParseAddr(u.Hostname())
-	return strings.EqualFold(u.Hostname(), "localhost") || err == nil && addr.Unmap().IsLoopback()
 }
 
 // client returns the HTTP client for discovery, registration and tokens. It

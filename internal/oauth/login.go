@@ -60,7 +60,7 @@ func (m *Manager) Begin(ctx context.Context, r Request, transport http.RoundTrip
 	if err != nil {
 		return Prompt{}, err
 	}
-	if u, err := url.Parse(r.Redirect); err != nil || u.Scheme != "http" || !isLoopback(u) {
+	if u, err := url.Parse(r.Redirect); err != nil || u.Scheme != "http" || !config.Loopback(u.Hostname()) {
 		return Prompt{}, errors.New("the redirect must be an http address on loopback")
 	}
 	if transport == nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -78,13 +77,10 @@ func (d *Desk) Issue(ctx context.Context, s Signed[Credential], facts map[string
 // Holder returns the agent or host with a name.
 func (d *Desk) Holder(ctx context.Context, kind credential.Kind, name string) (credential.Holder, error) {
 	holders, err := credential.List(ctx, d.DB, kind)
-	if i := slices.IndexFunc(holders, func(h credential.Holder) bool { return h.Name == name }); i >= 0 {
-		return holders[i], nil
+	if err != nil {
+		return credential.Holder{}, err
 	}
-	if err == nil {
-		err = fmt.Errorf("there is no %s named %q: `postern %[1]s list` shows them", kind, name)
-	}
-	return credential.Holder{}, err
+	return credential.Find(holders, kind, name)
 }
 
 // Revoke ends an agent's or a host's credential and closes its sessions.

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/postern/postern/internal/backup"
+	"github.com/postern/postern/internal/home"
 	"github.com/postern/postern/internal/ledger"
 	"github.com/postern/postern/internal/store"
 	"github.com/postern/postern/receipt"
@@ -22,9 +23,6 @@ const (
 	PurposeResume          = "log.resume"       // Resumption
 	PurposeBackup          = "backup"           // Backup
 )
-
-// AnchorFile is the ledger's record of its anchors, in the state folder.
-const AnchorFile = "anchored.json"
 
 // Export says what to export. The zero Export is the whole log, without arguments.
 type Export struct {
@@ -125,6 +123,6 @@ func (d *Desk) Backup(ctx context.Context, in Signed[Backup], w io.Writer) error
 	if err := d.Act(ctx, in.Proof, PurposeBackup, in.Subject, nil); err != nil {
 		return err
 	}
-	files := []string{AnchorFile, "*.address", filepath.Join("agents", "*.token")}
+	files := []string{home.AnchorFile, "*.address", filepath.Join("agents", "*.token")}
 	return backup.Archive(ctx, w, backup.State{Home: d.Home, DB: d.DB, Key: d.Key, Files: files}, d.Now())
 }

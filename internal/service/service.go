@@ -128,7 +128,7 @@ func (s *Service) openStore(ctx context.Context, options Options) (err error) {
 		s.Now = func() time.Time { return options.Clock().Wall }
 	}
 	inFleet, target := s.Home.InFleet(), s.Home.Database()
-	if !inFleet && s.Home.Initialised() && !s.Home.Has(s.Home.Database()) {
+	if !inFleet && s.Home.Initialised() && !s.Home.HasDatabase() {
 		return errors.New("postern.db is missing: put it back or run `postern restore`")
 	}
 	if s.Key, err = secret.LoadKey(s.Home, options.Create && !inFleet); err != nil {
@@ -151,7 +151,7 @@ func (s *Service) openStore(ctx context.Context, options Options) (err error) {
 	s.closers = append(s.closers, s.logs.Close)
 	s.Log = slog.New(redact.Handler(slog.NewJSONHandler(s.logs, nil), s.Secrets.Redactor))
 	s.Ledger, err = ledger.Open(ctx, s.DB, s.Key, ledger.Options{
-		Replica: s.member.Replica, Join: options.Join, AnchorFile: s.Home.Path(operator.AnchorFile), Log: s.Log, Now: s.Now,
+		Replica: s.member.Replica, Join: options.Join, AnchorFile: s.Home.Path(home.AnchorFile), Log: s.Log, Now: s.Now,
 	})
 	if err != nil {
 		return err
