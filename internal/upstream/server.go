@@ -59,6 +59,7 @@ func (s *Server) As(user string) *Server {
 
 // Process is a running stdio server.
 type Process interface {
+	// Stdin, if it is an *os.File, must not block, as one from os.Pipe does not.
 	Stdin() io.WriteCloser
 	// Stdout and Stderr are read while Wait is waiting, so Wait must not close
 	// them. If they are Closers, they are closed once the process is gone.

@@ -5,28 +5,29 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"syscall"
 	"time"
 
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/wire"
 )
 
-// A stdioTransport talks to a process. Only its own goroutine writes to the
-// pipe, so a server that stops reading holds up nobody past their deadline.
+// A stdioTransport talks to a process. No caller waits on the pipe itself, so a
+// server that stops reading holds up nobody past their deadline.
 type stdioTransport struct {
 	link    *link
 	process Process
-	lines   chan outgoing // unbuffered: a line that was not taken was not sent
+	stdin   syscall.RawConn // nil unless it is a pipe
+	writing chan struct{}   // full while a line is being written
 	exited  chan struct{}
 }
 
-type outgoing struct {
-	line     []byte
-	exchange *exchange // nil unless the line is a request
-}
-
 func connectStdio(l *link, p Process) {
-	t := &stdioTransport{link: l, process: p, lines: make(chan outgoing), exited: make(chan struct{})}
+	t := &stdioTransport{link: l, process: p, writing: make(chan struct{}, 1), exited: make(chan struct{})}
+	if pipe, ok := p.Stdin().(*os.File); ok {
+		t.stdin, _ = pipe.SyscallConn() // fails only for a nil file
+	}
 	l.transport = t
 	var exit error
 	stdoutEnded, stderrEnded := make(chan struct{}), make(chan struct{})
@@ -38,7 +39,6 @@ func connectStdio(l *link, p Process) {
 		}
 		close(stderrEnded)
 	}()
-	go t.write()
 	// The last reply may still be in the pipe when the process exits, and a child
 	// of the process may hold the pipe open for ever.
 	go func() {
@@ -70,53 +70,75 @@ func (t *stdioTransport) read() {
 	}
 }
 
-func (t *stdioTransport) write() {
-	for {
-		select {
-		case <-t.link.ctx.Done():
-			return
-		case out := <-t.lines:
-			n, err := t.process.Stdin().Write(out.line)
-			if err == nil {
-				continue
-			}
-			if n == 0 && out.exchange != nil {
-				t.link.mu.Lock()
-				out.exchange.unwritten = true
-				t.link.mu.Unlock()
-			}
-			// Usually the process is exiting, and that is the better explanation.
-			sleep(t.link.ctx, 2*limits.ServerStop)
-			t.link.fail(errors.New("the server closed its input"))
-			return
-		}
-	}
-}
-
 func (t *stdioTransport) start(ctx context.Context, x *exchange) error {
-	return t.hand(ctx, outgoing{append(wire.AppendRequest(nil, x.wireID(), x.method, x.params), '\n'), x})
+	return t.write(ctx, append(wire.AppendRequest(nil, x.wireID(), x.method, x.params), '\n'), x)
 }
 
 func (t *stdioTransport) send(ctx context.Context, message []byte) error {
-	return t.hand(ctx, outgoing{line: append(message, '\n')})
+	return t.write(ctx, append(message, '\n'), nil)
 }
 
-func (t *stdioTransport) hand(ctx context.Context, out outgoing) error {
+// write sends a line, which is x's request unless x is nil. After an error, none
+// of it was sent.
+func (t *stdioTransport) write(ctx context.Context, line []byte, x *exchange) error {
+	if err := t.takeTurn(ctx); err != nil {
+		return unsent{err}
+	}
+	if n := t.writeWhatFits(line); n < len(line) {
+		go t.finish(line, n, x)
+	} else {
+		<-t.writing
+	}
+	return nil
+}
+
+func (t *stdioTransport) takeTurn(ctx context.Context) error {
+	if t.link.ctx.Err() != nil {
+		return context.Cause(t.link.ctx)
+	}
 	select {
-	case t.lines <- out:
+	case t.writing <- struct{}{}:
 		return nil
 	default:
 	}
 	select {
-	case t.lines <- out:
+	case t.writing <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return unsent{context.Cause(ctx)}
+		return context.Cause(ctx)
 	case <-t.link.ctx.Done():
-		return unsent{context.Cause(t.link.ctx)}
+		return context.Cause(t.link.ctx)
 	case <-time.After(limits.ServerStall):
-		return unsent{errStalled}
+		return errStalled
 	}
+}
+
+// writeWhatFits does not wait for room. Any error is left for finish to meet.
+func (t *stdioTransport) writeWhatFits(line []byte) (n int) {
+	if t.stdin != nil {
+		_ = t.stdin.Write(func(fd uintptr) bool {
+			n, _ = syscall.Write(int(fd), line)
+			return true
+		})
+	}
+	return max(n, 0)
+}
+
+// finish writes the rest of a line. If it cannot, no other line gets a turn.
+func (t *stdioTransport) finish(line []byte, written int, x *exchange) {
+	n, err := t.process.Stdin().Write(line[written:])
+	if err == nil {
+		<-t.writing
+		return
+	}
+	if written+n == 0 && x != nil {
+		t.link.mu.Lock()
+		x.unwritten = true
+		t.link.mu.Unlock()
+	}
+	// Usually the process is exiting, and that is the better explanation.
+	sleep(t.link.ctx, 2*limits.ServerStop)
+	t.link.fail(errors.New("the server closed its input"))
 }
 
 func (t *stdioTransport) close() {
