@@ -5,22 +5,18 @@ package rig
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/postern/postern/internal/testenv"
 	"github.com/postern/postern/receipt"
 )
 
@@ -29,54 +25,6 @@ const (
 	Operator   = "operator"
 	Passphrase = "correct horse battery staple"
 )
-
-var built sync.Map // package to func() (string, error)
-
-// Build returns the binary of a main package, named by its import path or by
-// its folder in the module. Test processes share it, and any user can run it.
-// With POSTERN_TEST_RACE set, it has the race detector.
-func Build(t testing.TB, pkg string) string {
-	t.Helper()
-	once, _ := built.LoadOrStore(pkg, sync.OnceValues(func() (string, error) { return build(pkg) }))
-	path, err := once.(func() (string, error))()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-func build(pkg string) (string, error) {
-	checkout := sha256.Sum256([]byte(testenv.Root() + os.Getenv("POSTERN_TEST_RACE")))
-	dir := filepath.Join(os.TempDir(), fmt.Sprintf("postern-test-bin-%d-%.6x", os.Getuid(), checkout))
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", err
-	}
-	lock, err := os.Open(dir)
-	if err != nil {
-		return "", err
-	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return "", err
-	}
-	path := filepath.Join(dir, filepath.Base(pkg))
-	// As a release is built, so that the two share Go's build cache.
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, pkg)
-	cmd.Dir, cmd.Env = testenv.Root(), append(os.Environ(), "CGO_ENABLED=0")
-	if os.Getenv("POSTERN_TEST_RACE") != "" {
-		cmd.Args, cmd.Env = []string{"go", "build", "-race", "-o", path, pkg}, nil
-	}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("go build %s: %w\n%s", pkg, err, out)
-	}
-	return path, nil
-}
-
-// Binary returns the postern binary.
-func Binary(t testing.TB) string {
-	t.Helper()
-	return Build(t, "./cmd/postern")
-}
 
 // Rig is one installation.
 type Rig struct {
