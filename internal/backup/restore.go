@@ -130,7 +130,7 @@ func swap(dir, staging home.Dir, replaced string) error {
 		return err
 	}
 	database := filepath.Base(dir.Database())
-	names := []string{database, database + "-wal", database + "-shm"}
+	names := store.Files(database)
 	for _, entry := range entries {
 		if !slices.Contains(names, entry.Name()) {
 			names = append(names, entry.Name())

@@ -83,8 +83,7 @@ func Move(ctx context.Context, dir home.Dir, url string, now time.Time) (replace
 	if err := errors.Join(Member{URL: url}.Save(dir, master), os.Mkdir(replaced, 0o700)); err != nil {
 		return "", err
 	}
-	for _, suffix := range []string{"", "-wal", "-shm"} {
-		from := dir.Database() + suffix
+	for _, from := range store.Files(dir.Database()) {
 		if err := os.Rename(from, filepath.Join(replaced, filepath.Base(from))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", err
 		}

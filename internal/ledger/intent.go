@@ -34,7 +34,12 @@ func Until(deadline time.Time) IntentOption {
 
 // Unsynced is for a read: its intent survives kill -9 but not a loss of power.
 func Unsynced() IntentOption {
-	return func(o *intentOptions) { o.durability = store.Written }
+	return func(o *intentOptions) { o.durability |= store.Written }
+}
+
+// Postponed is store.Postponed for an intent.
+func Postponed() IntentOption {
+	return func(o *intentOptions) { o.durability |= store.Postponed }
 }
 
 // Intend records that an action is about to run, and returns once that is on
@@ -59,16 +64,13 @@ func (l *Ledger) Intend(ctx context.Context, e *receipt.Entry, with func(*store.
 		if err := l.refresh(tx); err != nil {
 			return err
 		}
-		var done bool
-		if err := tx.QueryRow("SELECT EXISTS (SELECT 1 FROM ledger_entries WHERE receipt_id = $1)", e.Receipt.ID).Scan(&done); err != nil {
-			return err
-		}
-		added, err := tx.Exec("INSERT INTO ledger_intents VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+		added, err := tx.Exec(`INSERT INTO ledger_intents SELECT CAST($1 AS TEXT), $2, $3, $4
+			WHERE NOT EXISTS (SELECT 1 FROM ledger_entries WHERE receipt_id = $1) ON CONFLICT DO NOTHING`,
 			e.Receipt.ID, l.number, opts.deadline, sealed)
 		switch {
 		case err != nil:
 			return err
-		case done || added == 0:
+		case added == 0:
 			return ErrDuplicate
 		case with == nil:
 			return nil

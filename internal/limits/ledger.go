@@ -7,6 +7,9 @@ const (
 	// StoreBatch is the most writes that share one commit, so that the first
 	// of them is not kept waiting by a long queue.
 	StoreBatch = 128
+	// StoreGather is how many writes a commit waits for at most. If it took in
+	// every call in flight, nothing would be left to run beside it.
+	StoreGather = 12
 	// StoreCrowded is for how many commits after a shared one the next waits for company.
 	StoreCrowded = 8
 	// StoreLockWait is how long a write waits for another program's lock on the
@@ -20,10 +23,18 @@ const (
 	StoreReaderIdle = time.Minute
 	// StoreStatements bounds each cache of prepared statements.
 	StoreStatements = 512
-	// StoreWALPages is the length, in pages of 2 KiB, at which SQLite's
+	// StoreWALPages is the length, in pages of 8 KiB, at which SQLite's
 	// write-ahead log is folded into the database.
-	StoreWALPages = 8192
-	// StoreUpkeep is the least time between two looks at SQLite's files.
+	StoreWALPages = 2048
+	// StoreRecord is the most bytes of statements whose commit is postponed. For
+	// more, SQLite's own commit costs less than a second copy.
+	StoreRecord = 512 << 10
+	// StoreRedo is the length at which the redo file is started over.
+	StoreRedo = 8 << 20
+	// StoreRoom is the free disk space below which no commit is postponed.
+	StoreRoom = 256 << 20
+	// StoreUpkeep is the least time between two looks at SQLite's files, and how
+	// long SQLite's own commit of a postponed write waits for others to join it.
 	StoreUpkeep = 50 * time.Millisecond
 )
 

@@ -24,6 +24,9 @@ const chunkRows = 32
 
 // Dump writes every row as it stood at one moment, while writes go on.
 func (db *DB) Dump(ctx context.Context, w io.Writer) error {
+	if err := db.engine.publish(ctx); err != nil {
+		return err
+	}
 	snapshot, err := db.readers.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
 	if err != nil {
 		return db.engine.explain(err)

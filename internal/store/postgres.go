@@ -57,7 +57,7 @@ func openPostgres(target string) (engine, *sql.DB, error) {
 	return &postgres{pool: pool, id: rand.Text()}, readers, nil
 }
 
-func (e *postgres) begin() (*session, error) {
+func (e *postgres) begin(bool) (*session, error) {
 	reused := e.session != nil
 	err := e.tryBegin()
 	if reused && errors.Is(e.explain(err), ErrUnreachable) {
@@ -112,7 +112,7 @@ func (e *postgres) commit() error {
 // resolve looks the last commit up. Holding the lock means that the
 // transaction in question has ended, one way or the other.
 func (e *postgres) resolve() (bool, error) {
-	s, err := e.begin()
+	s, err := e.begin(false)
 	if err != nil {
 		return false, err
 	}
@@ -136,6 +136,11 @@ func (e *postgres) disconnect() {
 		e.session = nil
 	}
 }
+
+// undo is never needed: nothing is recorded.
+func (e *postgres) undo(int) error { return errors.ErrUnsupported }
+
+func (e *postgres) publish(context.Context) error { return nil }
 
 func (e *postgres) sync() error { return nil }
 

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"modernc.org/sqlite"
@@ -19,20 +20,34 @@ import (
 
 // sqliteFile is the SQLite engine. It runs in WAL mode with synchronous=NORMAL,
 // where a commit is a write to the log file and nothing more. A Synced write
-// then syncs that file itself: see wal.
+// then syncs that file itself.
 type sqliteFile struct {
 	path    string
 	pool    *sql.DB // the session's connection and the checkpointer's
 	session *session
 	wal     *wal
-	file    fs.FileInfo // the database as opened
-	checked time.Time   // when the files were last seen in place
+	redo    *logFile
+	alone   func(func() error) error // runs a function between two writes
+	file    fs.FileInfo              // the database as opened
+	checked time.Time                // when the files were last seen in place
+
+	locked  bool  // a transaction is open
+	serial  int64 // of the last record or commit
+	redoEnd int64 // where the next record goes
+	backlog atomic.Pointer[backlog]
 }
 
-// pageSize is small because a call's commit rewrites a whole page of each table
-// and index that it touches. At SQLite's default 4 KiB, a log entry, which is
-// just over half of that, would also waste the rest of its page.
-const pageSize = 2048
+const redoSuffix = "-redo"
+
+// Files returns the paths of the files that make up a SQLite database. Not all
+// of them exist at all times.
+func Files(path string) []string {
+	return []string{path, path + "-wal", path + "-shm", path + redoSuffix}
+}
+
+// pageSize holds three log entries. At SQLite's default 4 KiB, an entry, which is
+// just over half of that, would waste the rest of its page.
+const pageSize = 8192
 
 func sqliteDSN(path string, pragmas ...string) string {
 	wait := fmt.Sprintf("busy_timeout(%d)", limits.StoreLockWait.Milliseconds())
@@ -45,8 +60,8 @@ func openSQLite(ctx context.Context, path string, alone func(func() error) error
 	if err != nil {
 		return nil, nil, err
 	}
-	e := &sqliteFile{path: path}
-	if err := e.open(ctx, alone); err != nil {
+	e := &sqliteFile{path: path, alone: alone, serial: -1}
+	if err := e.open(ctx); err != nil {
 		e.close()
 		return nil, nil, fmt.Errorf("opening %s: %w", path, e.explain(err))
 	}
@@ -62,24 +77,41 @@ func openSQLite(ctx context.Context, path string, alone func(func() error) error
 // SQLite copies to the files it adds. It never opens a file that exists:
 // closing it would drop the locks that this process holds on it.
 func privateFile(path string) (string, error) {
-	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
-		f.Close()
-	} else if !errors.Is(err, fs.ErrExist) {
+	if err := create(path); err != nil {
 		return "", err
 	}
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return "", err
 	}
-	for _, suffix := range []string{"", "-wal", "-shm"} {
-		if err := os.Chmod(path+suffix, 0o600); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := create(path + redoSuffix); err != nil {
+		return "", err
+	}
+	for _, file := range Files(path) {
+		if err := os.Chmod(file, 0o600); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", err
 		}
 	}
 	return filepath.Abs(path)
 }
 
-func (e *sqliteFile) open(ctx context.Context, alone func(func() error) error) (err error) {
+// create makes an empty file that will survive a loss of power, unless there is one.
+func create(path string) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+func (e *sqliteFile) open(ctx context.Context) (err error) {
 	e.pool, err = sql.Open("sqlite", sqliteDSN(e.path, "synchronous(NORMAL)",
 		"fullfsync(1)", "secure_delete(1)", "foreign_keys(1)", "wal_autocheckpoint(0)",
 		fmt.Sprintf("journal_size_limit(%d)", 4*limits.StoreWALPages*pageSize)))
@@ -98,22 +130,16 @@ func (e *sqliteFile) open(ctx context.Context, alone func(func() error) error) (
 	if e.file, err = os.Stat(e.path); err != nil {
 		return err
 	}
-	e.wal, err = openWAL(e.path+"-wal", e.pool, alone)
+	if err := e.session.script(ownTables); err != nil {
+		return err
+	}
+	if e.redo, err = openLogFile(e.path + redoSuffix); err != nil {
+		return err
+	}
+	e.wal, err = openWAL(e.path+"-wal", e.pool, func(fn func() error) error {
+		return e.alone(func() error { return errors.Join(e.flush(), fn()) })
+	})
 	return err
-}
-
-func (e *sqliteFile) begin() (*session, error) {
-	if err := e.inPlace(); err != nil {
-		return nil, err
-	}
-	if err := e.wal.mend(); err != nil {
-		return nil, err
-	}
-	if _, err := e.session.exec("BEGIN IMMEDIATE"); err != nil {
-		e.rollback()
-		return nil, err
-	}
-	return e.session, nil
 }
 
 // inPlace refuses to go on with files that were deleted or replaced: SQLite
@@ -122,7 +148,7 @@ func (e *sqliteFile) inPlace() error {
 	if time.Since(e.checked) < limits.StoreUpkeep {
 		return nil
 	}
-	for path, opened := range map[string]fs.FileInfo{e.path: e.file, e.path + "-wal": e.wal.info} {
+	for path, opened := range map[string]fs.FileInfo{e.path: e.file, e.path + "-wal": e.wal.opened, e.path + redoSuffix: e.redo.opened} {
 		if now, err := os.Stat(path); err != nil || !os.SameFile(now, opened) {
 			return fmt.Errorf("%w: %s was moved, deleted or replaced while in use (put it back, or stop Postern and run `postern restore`)", ErrUnavailable, path)
 		}
@@ -130,30 +156,6 @@ func (e *sqliteFile) inPlace() error {
 	e.checked = time.Now()
 	return nil
 }
-
-func (e *sqliteFile) commit() error {
-	if _, err := e.session.exec("COMMIT"); err != nil {
-		e.rollback()
-		return err
-	}
-	e.wal.grew()
-	return nil
-}
-
-// resolve is never needed: a SQLite commit that fails has not happened.
-func (e *sqliteFile) resolve() (bool, error) { return false, nil }
-
-func (e *sqliteFile) rollback() {
-	// This fails only if SQLite has already rolled back.
-	_, _ = e.session.exec("ROLLBACK")
-	if e.wal.faulted.Swap(false) {
-		// Pages read from a damaged file must not outlive its repair.
-		_ = e.session.script("PRAGMA shrink_memory")
-		e.wal.poke()
-	}
-}
-
-func (e *sqliteFile) sync() error { return e.wal.sync() }
 
 func (e *sqliteFile) listTables() string {
 	return `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rowid`
@@ -163,11 +165,14 @@ func (e *sqliteFile) listTables() string {
 // but not the copies left in the slack of pages that it was once moved from.
 // Emptying a table frees, and so zeroes, all its pages.
 func (e *sqliteFile) scrub(ctx context.Context, tables []string) (err error) {
+	if err := e.emptyRedo(); err != nil {
+		return err
+	}
 	if err := e.session.script("PRAGMA foreign_keys = 0"); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, e.session.script("PRAGMA foreign_keys = 1")) }()
-	if _, err := e.begin(); err != nil {
+	if _, err := e.begin(false); err != nil {
 		return err
 	}
 	for _, table := range tables {
@@ -213,7 +218,14 @@ func (e *sqliteFile) explain(err error) error {
 func (e *sqliteFile) close() error {
 	var errs []error
 	if e.wal != nil {
-		errs = append(errs, e.wal.close())
+		errs = append(errs, e.flush())
+		if e.redoEnd > 0 {
+			_ = e.emptyRedo() // what it holds is in the database, or is replayed by the next Open
+		}
+		errs = append(errs, e.sync(), e.wal.close())
+	}
+	if e.redo != nil {
+		errs = append(errs, e.redo.Close())
 	}
 	if e.session != nil {
 		e.session.forget()

@@ -31,9 +31,9 @@ func TestFilesArePrivate(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0))
 	db, path := openFile(t)
 	check := func() {
-		for _, suffix := range []string{"", "-wal", "-shm"} {
-			if info, err := os.Stat(path + suffix); err != nil || info.Mode().Perm() != 0o600 {
-				t.Errorf("%q: %v, %v", suffix, info, err)
+		for _, file := range store.Files(path) {
+			if info, err := os.Stat(file); err != nil || info.Mode().Perm() != 0o600 {
+				t.Errorf("%q: %v, %v", file, info, err)
 			}
 		}
 	}
@@ -58,8 +58,8 @@ func TestScrubLeavesNoDeletedBytes(t *testing.T) {
 	}))
 	must(t, exec(db, "DELETE FROM t WHERE id % 3 = 0"))
 	found := func() (n int) {
-		for _, suffix := range []string{"", "-wal", "-shm"} {
-			data, err := os.ReadFile(path + suffix)
+		for _, file := range store.Files(path) {
+			data, err := os.ReadFile(file)
 			must(t, err)
 			n += len(regexp.MustCompile("ERASED").FindAll(data, -1))
 		}

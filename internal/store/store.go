@@ -23,22 +23,31 @@ type Durability int
 
 const (
 	// Synced survives a loss of power, and so does every write before it.
-	Synced Durability = iota
+	Synced Durability = 0
 	// Written survives the death of the process, kill -9 included. On
 	// PostgreSQL it is the same as Synced.
-	Written
+	Written Durability = 1
+	// Postponed may be added to either, and takes nothing from it. It makes a
+	// small write quicker on SQLite, and the next read or other write slower.
+	// The write's function and hooks must not read except through their Tx, nor
+	// wait for a lock that a reader may hold.
+	Postponed Durability = 2
 )
 
 // An engine is what differs between SQLite and PostgreSQL. The methods from
-// begin to rollback, and scrub, are called by one goroutine at a time.
+// begin to undo, and scrub, are called by one goroutine at a time.
 type engine interface {
 	// begin starts a transaction that excludes every other writer.
-	begin() (*session, error)
+	begin(postpone bool) (*session, error)
 	// commit ends it. With an error that wraps ErrUnknown the transaction may
 	// have committed, and resolve must succeed before the next begin.
 	commit() error
 	resolve() (committed bool, err error)
 	rollback()
+	// undo takes back what followed the first n bytes of the session's record.
+	undo(n int) error
+	// publish returns once readers can see every commit so far.
+	publish(context.Context) error
 	// sync makes every commit so far survive a loss of power.
 	sync() error
 	scrub(ctx context.Context, tables []string) error
@@ -103,9 +112,12 @@ func (db *DB) Shared() bool {
 	return shared
 }
 
-// Query reads committed rows. It never waits for a writer. Close the rows soon:
-// while they are open, SQLite's write-ahead log can only grow.
+// Query reads committed rows. It waits for no writer but a Postponed one. Close
+// the rows soon: while they are open, SQLite's write-ahead log can only grow.
 func (db *DB) Query(ctx context.Context, query string, args ...any) (*Rows, error) {
+	if err := db.engine.publish(ctx); err != nil {
+		return nil, err
+	}
 	stmt, err := db.prepared(ctx, query)
 	if err != nil {
 		return nil, db.engine.explain(err)

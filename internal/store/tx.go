@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 
 	"github.com/postern/postern/internal/limits"
 )
@@ -13,11 +14,22 @@ type session struct {
 	ctx        context.Context // bounds the transaction in hand; never a caller's
 	conn       *sql.Conn
 	statements map[string]*sql.Stmt
+
+	// While recording, record holds every change since startRecord.
+	recording bool
+	record    record
+}
+
+func (s *session) startRecord(on bool) {
+	s.recording, s.record = on, append(s.record[:0], make([]byte, recordHeader)...)
 }
 
 func newSession(conn *sql.Conn) *session {
 	return &session{ctx: context.Background(), conn: conn, statements: map[string]*sql.Stmt{}}
 }
+
+// unchangedSince reports whether nothing has changed since the record had n bytes.
+func (s *session) unchangedSince(n int) bool { return s.recording && len(s.record) == n }
 
 func (s *session) prepared(query string) (*sql.Stmt, error) {
 	if stmt := s.statements[query]; stmt != nil {
@@ -30,16 +42,17 @@ func (s *session) prepared(query string) (*sql.Stmt, error) {
 	return stmt, err
 }
 
-func (s *session) exec(query string, args ...any) (sql.Result, error) {
+func (s *session) exec(query string, args ...any) error {
 	stmt, err := s.prepared(query)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		_, err = stmt.ExecContext(s.ctx, args...)
 	}
-	return stmt.ExecContext(s.ctx, args...)
+	return err
 }
 
 // script runs statements that are not worth keeping prepared.
 func (s *session) script(text string) error {
+	s.recording = false
 	_, err := s.conn.ExecContext(s.ctx, text)
 	return err
 }
@@ -97,7 +110,15 @@ func (tx *Tx) Exec(query string, args ...any) (int64, error) {
 	if err := tx.ready(); err != nil {
 		return 0, err
 	}
-	result, err := tx.session.exec(query, args...)
+	s := tx.session
+	stmt, err := s.prepared(query)
+	if err != nil {
+		return 0, tx.fail(err)
+	}
+	if s.recording {
+		s.record, s.recording = s.record.add(query, args)
+	}
+	result, err := stmt.ExecContext(s.ctx, args...)
 	if err != nil {
 		return 0, tx.fail(err)
 	}
@@ -112,6 +133,9 @@ func (tx *Tx) Query(query string, args ...any) (*Rows, error) {
 	stmt, err := tx.session.prepared(query)
 	if err != nil {
 		return nil, tx.fail(err)
+	}
+	if !strings.HasPrefix(query, "SELECT") {
+		tx.session.recording = false
 	}
 	rows, err := stmt.QueryContext(tx.session.ctx, args...) //nolint:rowserrcheck // Rows.Close checks it.
 	if err != nil {

@@ -2,10 +2,7 @@ package store
 
 import (
 	"database/sql"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,21 +10,13 @@ import (
 	"github.com/postern/postern/internal/limits"
 )
 
-// wal looks after SQLite's write-ahead log file. It syncs the file for Synced
-// writes, and folds it into the database in the background.
+// wal looks after SQLite's write-ahead log file. It folds the file
+// into the database in the background.
 type wal struct {
-	file    *os.File // SQLite holds no lock on this file, so opening it is safe
-	info    fs.FileInfo
-	pool    *sql.DB
-	alone   func(func() error) error
-	commits atomic.Int64
-	faulted atomic.Bool // SQLite reported a fault since the last rollback
-	suspect atomic.Bool // a sync failed, so the file on disk may have a hole
-
-	mu      sync.Mutex
-	changed sync.Cond
-	syncing bool
-	synced  int64 // commits known to be on disk
+	*logFile // SQLite holds no lock on this file, so opening it is safe
+	pool     *sql.DB
+	alone    func(func() error) error
+	faulted  atomic.Bool // SQLite reported a fault since the last rollback
 
 	folding       sync.Mutex // SQLite runs one checkpoint at a time
 	wake          chan struct{}
@@ -35,27 +24,15 @@ type wal struct {
 }
 
 func openWAL(path string, pool *sql.DB, alone func(func() error) error) (*wal, error) {
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	file, err := openLogFile(path)
 	if err != nil {
 		return nil, err
 	}
-	info, err := file.Stat()
-	if err != nil {
-		file.Close()
-		return nil, err
-	}
-	w := &wal{file: file, info: info, pool: pool, alone: alone,
+	w := &wal{logFile: file, pool: pool, alone: alone,
 		wake: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{})}
-	w.changed.L = &w.mu
-	w.commits.Store(1) // whatever an earlier process left unsynced
+	w.writes.Store(1) // whatever an earlier process left unsynced
 	go w.upkeep()
 	return w, nil
-}
-
-// grew records a commit.
-func (w *wal) grew() {
-	w.commits.Add(1)
-	w.poke()
 }
 
 func (w *wal) poke() {
@@ -65,39 +42,7 @@ func (w *wal) poke() {
 	}
 }
 
-var errSuspect = fmt.Errorf("%w: an earlier sync failed", ErrFull)
-
-// sync returns once every commit so far is on disk. Callers share one fsync.
-func (w *wal) sync() error {
-	need := w.commits.Load()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.syncing && w.synced < need {
-		w.changed.Wait()
-	}
-	if w.synced >= need {
-		return nil
-	}
-	if w.suspect.Load() {
-		return errSuspect
-	}
-	w.syncing = true
-	upTo := w.commits.Load()
-	w.mu.Unlock()
-	err := syncData(w.file)
-	w.mu.Lock()
-	w.syncing = false
-	w.changed.Broadcast()
-	if err != nil {
-		w.suspect.Store(true)
-		return fmt.Errorf("%w: %w", ErrFull, err)
-	}
-	w.synced = upTo
-	return nil
-}
-
-// mend starts a new log after a failed sync. The kernel does not write the
-// failed pages again, and recovery would stop at the first of them.
+// mend starts a new log after a failed sync.
 func (w *wal) mend() error {
 	if !w.suspect.Load() {
 		return nil
@@ -114,7 +59,7 @@ func (w *wal) truncate() error {
 	if _, _, err := w.checkpoint("TRUNCATE"); err != nil {
 		return err
 	}
-	return w.file.Sync()
+	return w.Sync()
 }
 
 // checkpoint returns the log's length in pages, and how many of those are in
@@ -177,5 +122,5 @@ func (w *wal) fold() error {
 func (w *wal) close() error {
 	close(w.stop)
 	<-w.stopped
-	return errors.Join(w.sync(), w.file.Close())
+	return w.Close()
 }

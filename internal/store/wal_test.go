@@ -21,22 +21,22 @@ func TestOnlyASyncedWriteSyncsAndAFailedSyncIsNotTrustedAgain(t *testing.T) {
 	}
 	// With a file that cannot be synced, every attempt shows.
 	w := db.engine.(*sqliteFile).wal
-	good := w.file
-	if w.file, err = os.Open(os.DevNull); err != nil {
+	good := w.File
+	if w.File, err = os.Open(os.DevNull); err != nil {
 		t.Fatal(err)
 	}
-	w.file.Close()
+	w.File.Close()
 	if err := write(Written); err != nil {
 		t.Errorf("Written: %v", err)
 	}
 	if err := write(Synced); !errors.Is(err, ErrUnknown) {
 		t.Errorf("Synced: %v", err)
 	}
-	w.file = good
+	w.File = good
 	if err := db.Sync(); !errors.Is(err, ErrFull) {
 		t.Errorf("a second try at the same pages: %v", err)
 	}
-	if err := write(Synced); err != nil || w.synced != w.commits.Load() {
-		t.Errorf("after starting a new log: %v, with %d of %d commits synced", err, w.synced, w.commits.Load())
+	if err := write(Synced); err != nil || w.synced != w.writes.Load() {
+		t.Errorf("after starting a new log: %v, with %d of %d commits synced", err, w.synced, w.writes.Load())
 	}
 }

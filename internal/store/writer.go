@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -24,14 +25,14 @@ import (
 // A write whose ctx has ended by its turn is not run. Once it runs, ctx no
 // longer matters. Readers may see a Synced write just before it is on disk.
 func (db *DB) Write(ctx context.Context, d Durability, fn func(*Tx) error) error {
-	req := &request{ctx: ctx, fn: fn}
+	req := &request{ctx: ctx, fn: fn, postponed: d&Postponed != 0 && !db.Shared()}
 	db.writer.writing.Add(1)
 	defer db.writer.writing.Add(-1)
 	db.writer.submit(req)
 	if req.panicked != nil {
 		panic(req.panicked)
 	}
-	if req.err != nil || d == Written {
+	if req.err != nil || d&Written != 0 {
 		return req.err
 	}
 	// The next transaction is already free to begin, so no Written write ever
@@ -46,12 +47,13 @@ func (db *DB) Write(ctx context.Context, d Durability, fn func(*Tx) error) error
 func (db *DB) Sync() error { return db.engine.sync() }
 
 type request struct {
-	ctx      context.Context
-	fn       func(*Tx) error
-	tx       Tx
-	err      error
-	panicked any
-	turn     chan bool // true: lead the next batch; false: another goroutine ran it
+	ctx       context.Context
+	fn        func(*Tx) error
+	postponed bool
+	tx        Tx
+	err       error
+	panicked  any
+	turn      chan bool // true: lead the next batch; false: another goroutine ran it
 }
 
 // The writer queues requests. The caller at the head of the queue leads: it
@@ -89,7 +91,7 @@ func (w *writer) submit(req *request) {
 		w.leading = true
 		w.mu.Unlock()
 	}
-	w.lead()
+	w.lead(req.postponed)
 }
 
 // gather lets the goroutines that are ready to run reach the queue, so that they
@@ -101,23 +103,23 @@ func (w *writer) gather() {
 		before := queued
 		queued = len(w.queue)
 		w.mu.Unlock()
-		if queued == before || queued >= limits.StoreBatch {
+		if queued == before || queued >= limits.StoreGather {
 			return
 		}
 	}
 }
 
-func (w *writer) lead() {
+func (w *writer) lead(postpone bool) {
 	w.gather()
 	w.busy.Lock()
-	session, err := w.begin()
+	session, err := w.begin(postpone)
 	var batch []*request
 	if err != nil {
 		// All who waited share the answer, or each would wait for the same lock in turn.
-		batch = w.take(-1)
+		batch = w.take(math.MaxInt, false)
 		fail(batch, err)
 	} else {
-		batch = w.take(limits.StoreBatch)
+		batch = w.take(limits.StoreBatch, postpone)
 		w.commit(session, batch)
 	}
 	w.busy.Unlock()
@@ -135,12 +137,15 @@ func (w *writer) lead() {
 	w.mu.Unlock()
 }
 
-// take removes up to n requests from the queue, or all if n is negative.
-func (w *writer) take(n int) []*request {
+// take removes up to n requests from the head of the queue.
+func (w *writer) take(n int, onlyPostponed bool) []*request {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	batch := w.queue
-	if n < 0 || n >= len(batch) {
+	if other := slices.IndexFunc(batch, func(req *request) bool { return !req.postponed }); onlyPostponed && other >= 0 {
+		n = min(n, other)
+	}
+	if n >= len(batch) {
 		w.queue = nil
 		return batch
 	}
@@ -148,7 +153,7 @@ func (w *writer) take(n int) []*request {
 	return batch[:n]
 }
 
-func (w *writer) begin() (*session, error) {
+func (w *writer) begin(postpone bool) (*session, error) {
 	if w.isClosed() {
 		return nil, ErrClosed
 	}
@@ -160,7 +165,7 @@ func (w *writer) begin() (*session, error) {
 		settle(w.inDoubt, committed)
 		w.inDoubt = nil
 	}
-	session, err := w.engine.begin()
+	session, err := w.engine.begin(postpone)
 	return session, w.engine.explain(err)
 }
 
@@ -171,6 +176,7 @@ func (w *writer) commit(s *session, batch []*request) {
 		err = finish(kept)
 	}
 	if err != nil || len(kept) == 0 {
+		s.recording = s.recording && err == nil // after a fault, it may not be all that changed
 		w.engine.rollback()
 	} else {
 		err = w.engine.commit()
@@ -188,13 +194,14 @@ func (w *writer) commit(s *session, batch []*request) {
 // apply runs each request and returns those whose changes stand. An error means
 // that the whole transaction is lost.
 func (w *writer) apply(s *session, batch []*request) (kept []*request, err error) {
-	shared := len(batch) > 1
 	for _, req := range batch {
 		if req.err = req.ctx.Err(); req.err != nil {
 			continue
 		}
-		if shared {
-			if _, err := s.exec("SAVEPOINT one"); err != nil {
+		// A savepoint copies each page that is touched. A record can stand in for it.
+		saved, recorded := len(batch) > 1 && !s.recording, len(s.record)
+		if saved {
+			if err := s.exec("SAVEPOINT one"); err != nil {
 				return kept, err
 			}
 		}
@@ -208,15 +215,15 @@ func (w *writer) apply(s *session, batch []*request) (kept []*request, err error
 		if errors.Is(req.tx.err, ErrUnavailable) {
 			return kept, req.tx.err
 		}
-		if !shared {
-			break
+		switch {
+		case saved && req.err != nil:
+			err = s.script("ROLLBACK TO one; RELEASE one")
+		case saved:
+			err = s.exec("RELEASE one")
+		case req.err != nil && len(batch) > 1:
+			err = w.engine.undo(recorded)
 		}
-		if req.err != nil {
-			if _, err := s.exec("ROLLBACK TO one"); err != nil {
-				return kept, err
-			}
-		}
-		if _, err := s.exec("RELEASE one"); err != nil {
+		if err != nil {
 			return kept, err
 		}
 	}

@@ -34,11 +34,11 @@ CREATE TABLE ledger_intents (
     log        BIGINT NOT NULL,
     deadline   BIGINT NOT NULL,     -- 0: the intent ends with its replica's process
     entry      BYTEA NOT NULL       -- sealed
-);
+) /* WITHOUT ROWID */;
 
 -- The blocks of entries in which each session has an action.
 CREATE TABLE ledger_sessions (
     session TEXT NOT NULL,
     block   BIGINT NOT NULL,        -- an entry's place, less its low bits
     PRIMARY KEY (session, block)
-);
+) /* WITHOUT ROWID */;
