@@ -142,6 +142,8 @@ func (e *postgres) undo(int) error { return errors.ErrUnsupported }
 
 func (e *postgres) publish(context.Context) error { return nil }
 
+func (e *postgres) emptyLogs() error { return nil }
+
 func (e *postgres) sync() error { return nil }
 
 func (e *postgres) listTables() string {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,6 +28,9 @@ import (
 //   - A commit that has no record uses up a number, so nothing is replayed past
 //     one that was lost. It is synced before any later record counts as synced.
 //   - The redo file is written over only once SQLite's log is synced.
+//
+// A commit that failed may still lie whole in SQLite's log, where a crash would
+// revive it in place of later records. So one that succeeds goes over it first.
 
 const (
 	selectSerial = "SELECT coalesce(max(serial), 0) FROM store_commits WHERE writer = 'redo'"
@@ -35,9 +39,10 @@ const (
 
 // A backlog is the writes that have returned and that readers cannot see yet.
 type backlog struct {
-	due  *time.Timer
-	done chan struct{}
-	err  error // set before done is closed
+	due   *time.Timer
+	hurry sync.Once
+	done  chan struct{}
+	err   error // set before done is closed
 }
 
 func (e *sqliteFile) newBacklog(wait time.Duration) *backlog {
@@ -79,12 +84,12 @@ func (e *sqliteFile) lock() error {
 		if err == nil {
 			stored, err = e.storedSerial()
 		}
-		if err == nil && stored == e.serial && !e.redo.suspect.Load() {
+		if err == nil && stored == e.serial && !e.doubtful && !e.redo.suspect.Load() {
 			e.locked = true
 			return nil
 		}
 		if err == nil {
-			err = replay(e.redo, stored, e.rerun)
+			err = e.catchUp(stored)
 		}
 		if err == nil {
 			err = e.commitAt(rand.Int64N(1 << 62))
@@ -108,6 +113,15 @@ func (e *sqliteFile) storedSerial() (serial int64, err error) {
 		err = stmt.QueryRow().Scan(&serial)
 	}
 	return serial, err
+}
+
+// catchUp replays the records after the stored serial.
+func (e *sqliteFile) catchUp(stored int64) error {
+	last, err := replay(e.redo, stored, e.rerun)
+	if err == nil && stored == e.committed && last < e.serial {
+		return fmt.Errorf("%w: its redo file has lost writes", ErrDamaged)
+	}
+	return err
 }
 
 // rerun executes a recorded statement. It ran once, so unless the database was
@@ -162,6 +176,7 @@ func (e *sqliteFile) commitAt(serial int64) error {
 	err := e.session.exec(updateSerial, serial)
 	if err == nil {
 		err = e.session.exec("COMMIT")
+		e.doubtful = err != nil
 	}
 	if err != nil {
 		return err
@@ -169,12 +184,12 @@ func (e *sqliteFile) commitAt(serial int64) error {
 	if serial != e.serial {
 		e.wal.writes.Add(1)
 	}
-	e.serial, e.locked = serial, false
+	e.serial, e.committed, e.locked = serial, serial, false
 	e.wal.poke()
 	return nil
 }
 
-// resolve is never needed: a SQLite commit that fails has not happened.
+// resolve is never needed: no reader sees a SQLite commit that failed.
 func (e *sqliteFile) resolve() (bool, error) { return false, nil }
 
 func (e *sqliteFile) rollback() {
@@ -257,7 +272,7 @@ func (e *sqliteFile) publish(ctx context.Context) error {
 	if b == nil {
 		return nil
 	}
-	go e.flushSoon()
+	b.hurry.Do(func() { b.due.Reset(0) })
 	select {
 	case <-b.done:
 		return b.err
@@ -277,6 +292,9 @@ func (e *sqliteFile) sync() error {
 
 // emptyRedo leaves no byte in the redo file.
 func (e *sqliteFile) emptyRedo() error {
+	if file, err := e.redo.Stat(); err != nil || file.Size() == 0 {
+		return err
+	}
 	if _, err := e.begin(false); err != nil {
 		return err
 	}

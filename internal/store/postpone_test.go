@@ -277,6 +277,57 @@ func TestPostponedWritesOutliveACommitThatFails(t *testing.T) {
 	}
 }
 
+// loseBacklog has a write refused after its first change.
+func (n notebook) loseBacklog() {
+	if n.Write(n.T.Context(), Written|Postponed, func(tx *Tx) error { return errors.Join(add(tx, 9, "refused"), ErrNoRows) }) == nil {
+		n.Fatal("it was not refused")
+	}
+}
+
+// holdBacklog makes a write whose commit stays postponed until something needs it.
+func (n notebook) holdBacklog(id int64, text string) {
+	for held := false; !held; {
+		n.must(n.Write(n.T.Context(), Written|Postponed, func(tx *Tx) error {
+			_, err := tx.Exec("INSERT INTO notes VALUES ($1, $2, NULL) ON CONFLICT DO NOTHING", id, text)
+			return err
+		}))
+		b := n.file.backlog.Load()
+		held = b != nil && b.due.Stop()
+	}
+}
+
+func TestARedoFileThatHasLostABacklogIsNotPassedOver(t *testing.T) {
+	t.Parallel()
+	n := newNotebook(t)
+	n.holdBacklog(1, "a")
+	_, err := n.file.redo.WriteAt([]byte{0xff}, recordHeader)
+	n.must(err)
+	n.loseBacklog()
+	_, read := n.Query(t.Context(), "SELECT id FROM notes")
+	if write := n.add(Written, 2, "b"); !errors.Is(read, ErrDamaged) || !errors.Is(write, ErrDamaged) {
+		t.Errorf("reading: %v; writing: %v", read, write)
+	}
+}
+
+func TestDeletedRowsLeaveTheLogs(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*DB) error{"Close": (*DB).Close, "EmptyLogs": (*DB).EmptyLogs} {
+		first := newNotebook(t)
+		first.holdBacklog(1, "EXPIRED")
+		n := openNotebook(t, first.image().save(t))
+		n.must(n.Write(t.Context(), Written, func(tx *Tx) error {
+			_, err := tx.Exec("DELETE FROM notes")
+			return err
+		}))
+		n.must(end(n.DB))
+		for _, file := range Files(n.file.path) {
+			if data, _ := os.ReadFile(file); bytes.Contains(data, []byte("EXPIRED")) {
+				t.Errorf("%s left it in %s", name, file)
+			}
+		}
+	}
+}
+
 func TestTwoProcessesTakeTurnsAtTheRedoFile(t *testing.T) {
 	t.Parallel()
 	one := newNotebook(t)

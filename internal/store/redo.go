@@ -131,22 +131,22 @@ func (r record) run(exec func(query string, args ...any) error) error {
 	return nil
 }
 
-// replay runs the records in file that follow the given serial without a gap.
-// The file is written over from its start, so it ends at the first record that
-// is not whole, and may hold older ones anywhere.
-func replay(file io.ReaderAt, serial int64, exec func(query string, args ...any) error) error {
+// replay runs the records in file that follow the given serial without a gap,
+// and returns the last one's. The file is written over from its start, so it ends
+// at the first record that is not whole, and may hold older ones anywhere.
+func replay(file io.ReaderAt, serial int64, exec func(query string, args ...any) error) (last int64, err error) {
 	in := bufio.NewReader(io.NewSectionReader(file, 0, math.MaxInt64))
 	buffer := make(record, limits.StoreRecord)
 	for {
 		r, err := readRecord(in, buffer)
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil
+			return serial, nil
 		} else if err != nil {
-			return fmt.Errorf("%w: %w", ErrFull, err)
+			return 0, fmt.Errorf("%w: %w", ErrFull, err)
 		}
 		if r.serial() == serial+1 {
 			if err := r.run(exec); err != nil {
-				return err
+				return 0, err
 			}
 			serial++
 		}

@@ -31,10 +31,12 @@ type sqliteFile struct {
 	file    fs.FileInfo              // the database as opened
 	checked time.Time                // when the files were last seen in place
 
-	locked  bool  // a transaction is open
-	serial  int64 // of the last record or commit
-	redoEnd int64 // where the next record goes
-	backlog atomic.Pointer[backlog]
+	locked    bool  // a transaction is open
+	serial    int64 // of the last record or commit
+	committed int64 // the serial of this process's last commit
+	doubtful  bool  // the last commit failed
+	redoEnd   int64 // where the next record goes
+	backlog   atomic.Pointer[backlog]
 }
 
 const redoSuffix = "-redo"
@@ -60,7 +62,7 @@ func openSQLite(ctx context.Context, path string, alone func(func() error) error
 	if err != nil {
 		return nil, nil, err
 	}
-	e := &sqliteFile{path: path, alone: alone, serial: -1}
+	e := &sqliteFile{path: path, alone: alone, serial: -1, committed: -1}
 	if err := e.open(ctx); err != nil {
 		e.close()
 		return nil, nil, fmt.Errorf("opening %s: %w", path, e.explain(err))
@@ -191,6 +193,16 @@ func (e *sqliteFile) scrub(ctx context.Context, tables []string) (err error) {
 	return e.wal.truncate()
 }
 
+func (e *sqliteFile) emptyLogs() error {
+	if err := errors.Join(e.flush(), e.emptyRedo()); err != nil {
+		return err
+	}
+	if pages, folded, err := e.wal.checkpoint("PASSIVE"); err != nil || folded < pages {
+		return err // a reader needs them still
+	}
+	return e.wal.truncate()
+}
+
 func (e *sqliteFile) explain(err error) error {
 	var cause *sqlite.Error
 	if errors.Is(err, ErrUnavailable) || !errors.As(err, &cause) {
@@ -219,9 +231,7 @@ func (e *sqliteFile) close() error {
 	var errs []error
 	if e.wal != nil {
 		errs = append(errs, e.flush())
-		if e.redoEnd > 0 {
-			_ = e.emptyRedo() // what it holds is in the database, or is replayed by the next Open
-		}
+		_ = e.emptyRedo() // what it holds is in the database, or is replayed by the next Open
 		errs = append(errs, e.sync(), e.wal.close())
 	}
 	if e.redo != nil {

@@ -35,7 +35,7 @@ const (
 )
 
 // An engine is what differs between SQLite and PostgreSQL. The methods from
-// begin to undo, and scrub, are called by one goroutine at a time.
+// begin to undo, scrub and emptyLogs are called by one goroutine at a time.
 type engine interface {
 	// begin starts a transaction that excludes every other writer.
 	begin(postpone bool) (*session, error)
@@ -51,6 +51,7 @@ type engine interface {
 	// sync makes every commit so far survive a loss of power.
 	sync() error
 	scrub(ctx context.Context, tables []string) error
+	emptyLogs() error
 	// listTables is the query for the tables' names, oldest first.
 	listTables() string
 	// explain wraps one of this package's errors around a fault of the
@@ -180,6 +181,10 @@ func (db *DB) Scrub(ctx context.Context, tables ...string) error {
 	}
 	return db.engine.explain(db.writer.alone(func() error { return db.engine.scrub(ctx, tables) }))
 }
+
+// EmptyLogs drops the copies of rows that SQLite's write-ahead log and the redo
+// file hold. On a quiet service they would otherwise stay for as long as it runs.
+func (db *DB) EmptyLogs() error { return db.engine.explain(db.writer.alone(db.engine.emptyLogs)) }
 
 // Close waits for the writes in hand and closes the database.
 func (db *DB) Close() error {

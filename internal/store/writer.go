@@ -35,8 +35,7 @@ func (db *DB) Write(ctx context.Context, d Durability, fn func(*Tx) error) error
 	if req.err != nil || d&Written != 0 {
 		return req.err
 	}
-	// The next transaction is already free to begin, so no Written write ever
-	// waits for the disk.
+	// The next transaction is already free to begin, so no other write waits for this.
 	if err := db.engine.sync(); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnknown, err)
 	}
