@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testenv/rig"
 )
 
 func run(t *testing.T, dir string, env []string, args ...string) string {
@@ -44,10 +45,7 @@ func TestArchivesAreReproducibleAndRunTheDemo(t *testing.T) {
 	var sums [2]string
 	out := t.TempDir()
 	for i := range sums { // from two folders
-		t.Chdir(clone(t))
-		if err := release("v0.0.1", out, []string{runtime.GOOS + "/" + runtime.GOARCH}); err != nil {
-			t.Fatal(err)
-		}
+		run(t, clone(t), nil, rig.Build(t, "./packaging/release"), "-version", "v0.0.1", "-out", out, "-platforms", runtime.GOOS+"/"+runtime.GOARCH)
 		sums[i] = run(t, out, nil, "cat", "SHA256SUMS")
 	}
 	if sums[0] != sums[1] {

@@ -84,7 +84,8 @@ func TestReadmeWordForWord(t *testing.T) {
 		t.Fatal(`the README needs a section "Guard your own agent" with two sh blocks`)
 	}
 	r, bin := newUser(t), t.TempDir()
-	atTerminal(t, testenv.Root(), append(os.Environ(), "GOBIN="+bin), blocks[1])
+	// Built as the rig builds, so that the two share Go's build cache.
+	atTerminal(t, testenv.Root(), append(os.Environ(), "GOBIN="+bin, "CGO_ENABLED=0", "GOFLAGS=-trimpath -buildvcs=false"), blocks[1])
 
 	const token = "sk-Qw7Er2Ty9Ui4Op1As6Df3Gh8"
 	r.Home = filepath.Join(r.Dir, ".local", "state", "postern")

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bufio"
+	"bytes"
 	"io"
 	"os"
 	"path/filepath"
@@ -19,7 +20,10 @@ func (r *Rig) Serve() {
 	r.service.Stderr = log
 	r.T.Cleanup(func() {
 		r.Stop()
-		if text, _ := os.ReadFile(log.Name()); r.T.Failed() {
+		text, _ := os.ReadFile(log.Name())
+		if _, report, raced := bytes.Cut(text, []byte("WARNING: DATA RACE")); raced {
+			r.T.Errorf("the service has a data race:%.8000s", report)
+		} else if r.T.Failed() {
 			r.T.Logf("the service's log ends:\n%s", text[max(0, len(text)-6000):])
 		}
 	})
