@@ -58,13 +58,15 @@ func (s *Store) SetInline(f *config.File) {
 			add(name, list[0])
 		}
 	}
-	for _, server := range f.Servers {
-		for _, pairs := range []map[string]string{server.Env, server.Headers} {
-			for name, value := range pairs {
-				add(name, value)
-				addURL(value)
-			}
+	addPairs := func(pairs map[string]string) {
+		for name, value := range pairs {
+			add(name, value)
+			addURL(value)
 		}
+	}
+	for _, server := range f.Servers {
+		addPairs(server.Env)
+		addPairs(server.Headers)
 		for i, arg := range server.Args {
 			name, value, joined := strings.Cut(arg, "=")
 			if !joined {
@@ -82,6 +84,12 @@ func (s *Store) SetInline(f *config.File) {
 	}
 	for _, hook := range f.Notify.Webhooks {
 		add("secret", hook.Secret)
+		addURL(hook.URL)
+	}
+	addPairs(f.Tracing.Headers)
+	addURL(f.Tracing.URL)
+	for _, to := range f.Anchor.To {
+		addURL(to)
 	}
 	s.change(func() { s.inline[f.Workspace] = values })
 }

@@ -101,7 +101,13 @@ func TestInlineCredentialsAreRedacted(t *testing.T) {
 			OAuth:   &config.OAuth{ClientSecret: "planted-in-oauth"},
 		},
 	}})
-	for _, value := range strings.Fields("planted-in-env q8Zr1Xv7Lm2Pw9Ks4Td6 planted-in-url planted-in-args planted-in-flag planted-in-query planted-in-header planted-in-oauth") {
+	service := &config.File{Workspace: "other"}
+	service.Tracing = config.Tracing{URL: "https://example.com/?token=planted-in-collector", Headers: map[string]string{"X-Api-Key": "planted-in-tracing"}}
+	service.Anchor.To = []string{"/srv/ordinary-folder-name", "https://audit:planted-in-anchor@example.com/"}
+	service.Notify.Webhooks = []config.Webhook{{URL: "https://example.com/hook?token=planted-in-webhook"}}
+	s.SetInline(service)
+	for _, value := range strings.Fields("planted-in-env q8Zr1Xv7Lm2Pw9Ks4Td6 planted-in-url planted-in-args planted-in-flag planted-in-query planted-in-header planted-in-oauth " +
+		"planted-in-collector planted-in-tracing planted-in-anchor planted-in-webhook") {
 		if !redacts(s, value) {
 			t.Errorf("%s is not redacted", value)
 		}
