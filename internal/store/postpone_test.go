@@ -57,12 +57,12 @@ func add(tx *Tx, id int64, text string) error {
 }
 
 func (n notebook) add(d Durability, id int64, text string) error {
-	return n.Write(n.T.Context(), d, func(tx *Tx) error { return add(tx, id, text) })
+	return n.Write(n.Context(), d, func(tx *Tx) error { return add(tx, id, text) })
 }
 
 func (n notebook) all() map[int64]string {
 	n.Helper()
-	rows, err := n.Query(n.T.Context(), "SELECT id, text FROM notes")
+	rows, err := n.Query(n.Context(), "SELECT id, text FROM notes")
 	n.must(err)
 	notes := map[int64]string{}
 	for rows.Next() {
@@ -279,7 +279,7 @@ func TestPostponedWritesOutliveACommitThatFails(t *testing.T) {
 
 // loseBacklog has a write refused after its first change.
 func (n notebook) loseBacklog() {
-	if n.Write(n.T.Context(), Written|Postponed, func(tx *Tx) error { return errors.Join(add(tx, 9, "refused"), ErrNoRows) }) == nil {
+	if n.Write(n.Context(), Written|Postponed, func(tx *Tx) error { return errors.Join(add(tx, 9, "refused"), ErrNoRows) }) == nil {
 		n.Fatal("it was not refused")
 	}
 }
@@ -287,7 +287,7 @@ func (n notebook) loseBacklog() {
 // holdBacklog makes a write whose commit stays postponed until something needs it.
 func (n notebook) holdBacklog(id int64, text string) {
 	for held := false; !held; {
-		n.must(n.Write(n.T.Context(), Written|Postponed, func(tx *Tx) error {
+		n.must(n.Write(n.Context(), Written|Postponed, func(tx *Tx) error {
 			_, err := tx.Exec("INSERT INTO notes VALUES ($1, $2, NULL) ON CONFLICT DO NOTHING", id, text)
 			return err
 		}))
