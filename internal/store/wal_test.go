@@ -25,7 +25,7 @@ func TestOnlyASyncedWriteSyncsAndAFailedSyncIsNotTrustedAgain(t *testing.T) {
 	if w.File, err = os.Open(os.DevNull); err != nil {
 		t.Fatal(err)
 	}
-	w.logFile.Close()
+	w.Close()
 	if err := write(Written); err != nil {
 		t.Errorf("Written: %v", err)
 	}
