@@ -210,7 +210,9 @@ func (c *checker) service() {
 	c.positive(place{"retention", "sessions"}, int64(f.Retention.Sessions))
 	c.positive(place{"anchor", "every"}, int64(f.Anchor.Every))
 	for i, to := range f.Anchor.To {
-		if p := (place{"anchor", "to"}).item(i); isURL(to) {
+		if p := (place{"anchor", "to"}).item(i); strings.Contains(to, "${") {
+			c.failf(p, "Postern fills no ${...} in an anchor, which it reads before it trusts its store (write the value out)")
+		} else if isURL(to) {
 			c.url(p, to)
 		} else {
 			f.Anchor.To[i] = c.path(p, to)
