@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -73,7 +74,10 @@ func apply(p *prover, c *control.Client, source operator.Source) error {
 		return err
 	}
 	printProposal(p.cmd, proposal)
-	if proposal.Unchanged {
+	if proposal.Unchanged && proposal.Draft.Policy.Prior == "" {
+		say(out, "There is nothing to apply yet: add a server to %s.", source.Name)
+		return nil
+	} else if proposal.Unchanged {
 		say(out, "Nothing has changed: workspace %s stays at version %s.", preview.Workspace, proposal.Draft.Policy.Prior)
 		return nil
 	}
@@ -84,11 +88,14 @@ func apply(p *prover, c *control.Client, source operator.Source) error {
 		return err
 	}
 	say(out, "Applied version %s of workspace %s, which offers %s.", proposal.Draft.Policy.Version, preview.Workspace, count(proposal.Offered, "tool"))
-	for _, change := range preview.Changes {
-		if strings.HasPrefix(change.Key, "listen") && service.Running(ctx, c.Home) {
-			say(out, "The change to listen takes effect when the service next starts: run `postern stop`.")
-			break
-		}
+	changes := func(key string) bool {
+		return slices.ContainsFunc(preview.Changes, func(change operator.Change) bool { return strings.HasPrefix(change.Key, key) })
+	}
+	if changes("listen") && service.Running(ctx, c.Home) {
+		say(out, "The change to listen takes effect when the service next starts: run `postern stop`.")
+	}
+	if proposal.Draft.Policy.Prior != "" && (changes("listen.tls") || changes("listen.console")) {
+		say(out, "A passkey works only at the console address where it was enrolled. If that changes, run `postern console --enrol` again.")
 	}
 	return nil
 }

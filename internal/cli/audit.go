@@ -120,7 +120,7 @@ func printAudit(w io.Writer, report *audit.Report) {
 	}
 	verdict := map[audit.Conformance]string{
 		audit.Conformant:    "Every control that the level demands passed.",
-		audit.Partial:       "The level is not shown: a control that it demands could not be checked.",
+		audit.Partial:       "The level is not proven: a control that it demands could not be checked.",
 		audit.NonConformant: "The level is not met.",
 	}[report.Conformance]
 	say(w, "")

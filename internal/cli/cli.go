@@ -4,6 +4,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/visible"
 )
@@ -160,4 +162,15 @@ func count(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// workspaceFlag adds --workspace to a command that only reports.
+func workspaceFlag(cmd *cobra.Command, usage string) (chosen func() string) {
+	name := cmd.Flags().String("workspace", "", usage+" (default: that of ./"+defaultConfig+", or default)")
+	return func() string {
+		if here, err := config.Load(defaultConfig); *name == "" && err == nil {
+			return here.Workspace
+		}
+		return cmp.Or(*name, config.DefaultWorkspace)
+	}
 }

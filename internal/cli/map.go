@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/control"
 	"github.com/postern/postern/internal/exposure"
 	"github.com/postern/postern/internal/operator"
@@ -27,9 +26,9 @@ func mapCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	asJSON := jsonFlag(cmd)
-	workspace := cmd.Flags().String("workspace", config.DefaultWorkspace, "the workspace to map")
+	workspace := workspaceFlag(cmd, "the workspace to map")
 	cmd.RunE = withClient(func(_ *cobra.Command, c *control.Client, _ []string) error {
-		m, err := control.Exposure.Call(cmd.Context(), c, *workspace)
+		m, err := control.Exposure.Call(cmd.Context(), c, workspace())
 		if err != nil {
 			return err
 		}

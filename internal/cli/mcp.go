@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"fmt"
+	"os"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/config"
@@ -27,6 +30,10 @@ func mcpCommand() *cobra.Command {
 			if server = args[0]; !config.ValidName(server) {
 				return usagef("%q is not a server's name: use one from postern.yaml", server)
 			}
+		}
+		// Another workspace's server of the same name must not stand in for the one meant.
+		if own := os.Getenv("POSTERN_AGENT"); own != "" && own != *agent && cmd.Flags().Changed("agent") {
+			return fmt.Errorf("this sandbox has only the credential of %s: start it with `postern run --agent %s`", own, *agent)
 		}
 		door, err := findAgentDoor(*agent)
 		if err != nil {

@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/config"
 	"github.com/postern/postern/internal/control"
 )
 
@@ -16,10 +15,10 @@ func policySuggestCommand() *cobra.Command {
 		Example: "  postern policy suggest --workspace support",
 		Args:    cobra.NoArgs,
 	}
-	workspace := cmd.Flags().String("workspace", config.DefaultWorkspace, "the workspace whose approvals to read")
+	workspace := workspaceFlag(cmd, "the workspace whose approvals to read")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *control.Client, _ []string) error {
-		s, err := control.Suggest.Call(cmd.Context(), c, *workspace)
+		s, err := control.Suggest.Call(cmd.Context(), c, workspace())
 		out := cmd.OutOrStdout()
 		switch {
 		case err != nil:

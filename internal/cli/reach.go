@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -132,6 +134,22 @@ func doorAt(address, token string) (agentDoor, error) {
 		return agentDoor{token, func(ctx context.Context) (net.Conn, error) { return home.Dial(ctx, u.Path) }}, nil
 	case err == nil && u.Scheme == "http" && config.Loopback(u.Hostname()):
 		return agentDoor{token, func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", u.Host) }}, nil
+	case err == nil && u.Scheme == "https":
+		return agentDoor{token, func(ctx context.Context) (net.Conn, error) { return dialLocalTLS(ctx, u) }}, nil
 	}
 	return agentDoor{}, errors.New("POSTERN_URL must be the service's agent_url on this machine, such as http://127.0.0.1:8700, or unix:/PATH")
+}
+
+// dialLocalTLS connects to a service on this machine by the name in its
+// certificate. One elsewhere would judge the hook's paths against the wrong files.
+func dialLocalTLS(ctx context.Context, u *url.URL) (net.Conn, error) {
+	conn, err := new(tls.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443")))
+	if err != nil {
+		return nil, err
+	}
+	if from, to := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP; !to.IsLoopback() && !to.Equal(from) {
+		conn.Close()
+		return nil, fmt.Errorf("POSTERN_URL leads to %s, which is not this machine: give a client elsewhere the HTTP address instead", to)
+	}
+	return conn, nil
 }

@@ -1,16 +1,21 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/clients"
 	"github.com/postern/postern/internal/control"
+	"github.com/postern/postern/internal/home"
 	"github.com/postern/postern/internal/launch"
 	"github.com/postern/postern/internal/limits"
+	"github.com/postern/postern/internal/onboard"
 	"github.com/postern/postern/internal/operator"
 )
 
@@ -27,7 +32,7 @@ func runCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 	}
 	cmd.Flags().SetInterspersed(false)
-	agent := cmd.Flags().String("agent", operator.LocalAgent, "use the credential and workspace of the agent called `NAME`")
+	agent := cmd.Flags().String("agent", "", "use the credential and workspace of the agent called `NAME` (default: the one connected here, or local)")
 	names := cmd.Flags().StringArray("env", nil, "pass on the variable `NAME`, or set NAME=VALUE")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a := &launch.Agent{Name: *agent, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
@@ -60,10 +65,33 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
+// usualAgent returns the agent as which a program runs in a folder outside the sandbox.
+func usualAgent(program, folder string) (name string, err error) {
+	client, known := map[string]clients.Client{"claude": clients.ClaudeCode, "codex": clients.Codex, "gemini": clients.Gemini}[filepath.Base(program)]
+	if !known {
+		return operator.LocalAgent, nil
+	}
+	var setup onboard.Setup
+	if setup.Home, err = home.Find(); err == nil {
+		folder, err = filepath.EvalSymlinks(folder)
+	}
+	if err == nil {
+		name, err = setup.ConnectedAgent(client, folder)
+	}
+	return cmp.Or(name, operator.LocalAgent), err
+}
+
 // runConfined completes an agent from its workspace's policy, and runs it.
 func runConfined(ctx context.Context, a *launch.Agent) (*launch.Ran, error) {
 	if os.Getenv("POSTERN_URL") != "" {
 		return nil, errors.New("`postern run` needs the service's control socket: run it as the service's user, without POSTERN_URL")
+	}
+	var err error
+	if a.Dir, err = os.Getwd(); err == nil && a.Name == "" {
+		a.Name, err = usualAgent(a.Args[0], a.Dir)
+	}
+	if err != nil {
+		return nil, err
 	}
 	door, err := findAgentDoor(a.Name)
 	if err != nil {
@@ -75,9 +103,6 @@ func runConfined(ctx context.Context, a *launch.Agent) (*launch.Ran, error) {
 	}
 	policy, err := control.GetRunPolicy.Call(ctx, c, door.token)
 	if err != nil {
-		return nil, err
-	}
-	if a.Dir, err = os.Getwd(); err != nil {
 		return nil, err
 	}
 	a.Workspace, a.Allowed, a.Servers = policy.Workspace, policy.Allowed, policy.Servers

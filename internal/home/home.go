@@ -121,7 +121,7 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	}
 	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err)) // not the temporary file's name
 	}
 	defer os.Remove(tmp.Name())
 	_, err = tmp.Write(data)

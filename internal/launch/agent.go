@@ -68,7 +68,7 @@ func (l *Launcher) Run(ctx context.Context, a *Agent) (*Ran, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec.Env = append(spec.Env, "POSTERN_URL=http://"+door.Addr().String(), "POSTERN_TOKEN="+a.Token)
+	spec.Env = append(spec.Env, "POSTERN_URL=http://"+door.Addr().String(), "POSTERN_TOKEN="+a.Token, "POSTERN_AGENT="+a.Name)
 	box := in.cfg.Sandbox
 	box.Network.Hosts = append(slices.Clone(box.Network.Hosts), door.Addr().String())
 

@@ -90,9 +90,28 @@ func (s *Setup) adopt(c *Connection, entry, project string, name func(*config.Fi
 
 // agent names the credential of this client in a record's workspace.
 func (c *Connection) agent(r *record) string {
-	name := string(c.file.Client) + "-" + clients.SafeName(r.Workspace)
+	name := r.agent(c.file.Client)
 	c.agents[name] = r.Workspace
 	return name
+}
+
+func (r *record) agent(client clients.Client) string {
+	return string(client) + "-" + clients.SafeName(r.Workspace)
+}
+
+// ConnectedAgent returns the agent that Connect made for a client in a project's
+// folder or, failing that, for all its projects. It returns "" if there is none.
+// It reads only the state folder, which an agent cannot write.
+func (s *Setup) ConnectedAgent(client clients.Client, folder string) (string, error) {
+	records, err := s.loadRecords()
+	for _, project := range []string{folder, ""} {
+		for _, r := range records {
+			if name := r.agent(client); r.File != "" && r.Project == project && exists(s.Home.AgentToken(name)) {
+				return name, nil
+			}
+		}
+	}
+	return "", err
 }
 
 // Connect makes the agents' credentials and rewrites the files. It writes none

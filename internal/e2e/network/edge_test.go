@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -26,7 +28,7 @@ import (
 func (s *site) certify() *http.Client {
 	public, key, err := ed25519.GenerateKey(rand.Reader)
 	must(s.T, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), DNSNames: []string{"postern.test"}}
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), DNSNames: []string{"postern.test", "localhost"}}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
 	must(s.T, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
@@ -57,6 +59,17 @@ func TestTLS(t *testing.T) {
 	equal(t, "by another name", sendWith(t, first, desk, token, look, "Host", "rebound.test").status, http.StatusForbidden)
 	equal(t, "in the clear", send(t, "http://"+address+"/mcp/desk", token, look).status, http.StatusBadRequest)
 	equal(t, "calls that ran", len(s.server.Take()), 1)
+
+	s.Env = append(s.Env, "POSTERN_URL=https://localhost:"+bound.Port(), "POSTERN_TOKEN="+token)
+	const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}` + "\n"
+	if out := s.Feed(ping, "mcp", "desk"); !strings.Contains(out.Stdout+out.Stderr, "certificate") {
+		t.Errorf("the shim took an unknown certificate: %+v", out)
+	}
+	if s.Env = append(s.Env, "SSL_CERT_FILE="+filepath.Join(s.Dir, "cert.pem")); runtime.GOOS == "linux" {
+		if out := s.Feed(ping, "mcp", "desk"); !strings.Contains(out.Stdout, `"result"`) {
+			t.Errorf("the shim over TLS: %+v", out)
+		}
+	}
 
 	s.Write("key.pem", "halfway through a renewal")
 	rig.Eventually(t, "the damaged key to be noticed", func() bool {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -95,5 +96,35 @@ func TestRunHoldsServersCode(t *testing.T) {
 	r.Apply(config + "run: {write: [tool/module.py]}\n")
 	if out := r.Run("run", "sh", "-c", change); out.Stdout != "module\nnotes\n" {
 		t.Errorf("with the module under run.write: %+v", out)
+	}
+}
+
+func TestRunActsAsTheConnectedAgent(t *testing.T) {
+	r := install(t, sandboxtest.Open)
+	notes := sandboxtest.Share(t, rig.Build(t, "./internal/e2e/onboard/testdata/notes"))
+	top := r.Dir
+	for _, project := range []string{"first", "second"} {
+		r.Dir = filepath.Join(top, project)
+		r.Write(".mcp.json", fmt.Sprintf(`{"mcpServers": {"notes": {"command": %q}}}`, notes))
+		if err := errors.Join(os.Chmod(r.Dir, 0o777), os.Chmod(filepath.Join(r.Dir, ".mcp.json"), 0o666)); err != nil { // commands run as another user
+			t.Fatal(err)
+		}
+		r.Sign("init", "--from", ".mcp.json")
+		r.Sign("apply")
+		r.Sign("connect", ".mcp.json")
+	}
+	claude := r.Write("claude", "#!/bin/sh\nexec postern mcp notes --agent claude-code-second\n")
+	if err := os.Chmod(claude, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}` + "\n"
+	if out := r.Feed(ping, "run", claude); !strings.Contains(out.Stdout, `"result"`) {
+		t.Errorf("by default: %+v", out)
+	}
+	if out := r.Feed(ping, "run", "--agent", "claude-code-first", claude); out.Code != 1 || !strings.Contains(out.Stderr, "`postern run --agent claude-code-second`") {
+		t.Errorf("as another agent: %+v", out)
+	}
+	if out := r.Must("map"); !strings.HasPrefix(out, "Workspace second ") {
+		t.Errorf("map says %s", out)
 	}
 }
