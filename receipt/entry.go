@@ -132,14 +132,21 @@ func (e *Entry) Approval() Approval {
 
 // Line renders the entry as one line of JSON, without a newline. These bytes
 // are the Merkle leaf and the export's line.
-func (e *Entry) Line() ([]byte, error) {
+func (e *Entry) Line() ([]byte, error) { return e.AppendLine(make([]byte, 0, 2304)) }
+
+// AppendLine appends [Entry.Line] to dst.
+func (e *Entry) AppendLine(dst []byte) ([]byte, error) {
 	if err := e.checkShape(); err != nil {
 		return nil, err
 	}
 	if e.Kind != KindAction {
-		return json.Marshal(e, jsontext.AllowInvalidUTF8(true))
+		line, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
+		if err != nil {
+			return nil, err
+		}
+		return append(dst, line...), nil
 	}
-	o := object(append(make([]byte, 0, 2304), '{'))
+	o := object(append(dst, '{'))
 	o = o.text("kind", string(e.Kind)).text("log", e.Log).integer("seq", e.Seq).time("time", e.Time).integer("control", e.Control)
 	o = e.Receipt.appendJSON(o.name("receipt"))
 	o, err := e.Action.appendJSON(o.open("action"))

@@ -80,7 +80,7 @@ func (l *Ledger) add(tx *store.Tx, e *receipt.Entry) error {
 		r.Seal(prior)
 		h.Prior = receipt.Prior{ID: r.ID, Hash: r.Hash}
 	}
-	line, err := e.Line()
+	line, err := e.AppendLine(l.scratch[:0])
 	if err != nil {
 		return err
 	}

@@ -89,6 +89,7 @@ type Ledger struct {
 	// store runs those one at a time.
 	tip      tip
 	sessions blockSessions
+	scratch  [4 << 10]byte // for the line being appended
 
 	recovered atomic.Bool // the last process's intents have been seen to
 	health    health

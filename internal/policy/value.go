@@ -8,6 +8,7 @@ import (
 	"math/big"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -20,10 +21,14 @@ type number = stdjson.Number
 
 var errNumber = errors.New("a number is too large or too long")
 
+var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+
 // parse decodes JSON to maps, slices, strings, booleans, nil and numbers, which
 // keep their digits. It refuses a repeated name and invalid UTF-8.
 func parse(text []byte) (any, error) {
-	dec := jsontext.NewDecoder(bytes.NewBuffer(text))
+	dec := decoders.Get().(*jsontext.Decoder)
+	defer decoders.Put(dec)
+	dec.Reset(bytes.NewBuffer(text))
 	v, err := parseNext(dec)
 	if err == nil {
 		if _, end := dec.ReadToken(); !errors.Is(end, io.EOF) {
