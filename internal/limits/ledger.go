@@ -25,7 +25,7 @@ const (
 	StoreStatements = 512
 	// StoreWALPages is the length, in pages of 8 KiB, at which SQLite's
 	// write-ahead log is folded into the database.
-	StoreWALPages = 2048
+	StoreWALPages = 4096
 	// StoreRecord is the most bytes of statements whose commit is postponed. For
 	// more, SQLite's own commit costs less than a second copy.
 	StoreRecord = 512 << 10
