@@ -175,6 +175,7 @@ func TestBounds(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(read(f, "testdata/full.yaml"))
+	f.Add("servers: {s: {command: x, roots: [], sandbox: {read: [], network: []}}}")
 	for _, c := range strings.Split(read(f, "testdata/mistakes.txt"), "\n\n") {
 		src, _, _ := strings.Cut(c, "\n=> ")
 		f.Add(src)

@@ -212,6 +212,10 @@ func (d *decoder) list(n *yaml.Node, v reflect.Value) error {
 	if n.Kind != yaml.SequenceNode {
 		return d.errorf(n, "%s needs a list (write it like `[a, b]`, or with a `- ` before each item)", d.key())
 	}
+	if len(n.Content) == 0 { // as it is once stored and read back
+		v.SetZero()
+		return nil
+	}
 	v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 	for i, item := range n.Content {
 		if err := d.child(strconv.Itoa(i), item.Line, item, v.Index(i)); err != nil {
