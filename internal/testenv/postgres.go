@@ -126,12 +126,13 @@ func (p *Postgres) run(t testing.TB, program string, args ...string) {
 	}
 }
 
-// Start starts a stopped server and waits until it answers. It does not sync
-// its files, which matters only if the machine itself goes down.
+// Start starts a stopped server and waits until it answers. It syncs its files
+// only for a benchmark: no test takes the machine itself down.
 func (p *Postgres) Start(t testing.TB) {
 	t.Helper()
+	_, measured := t.(*testing.B)
 	p.run(t, "pg_ctl", "start", "--wait", "--log=log", "-o",
-		"-c listen_addresses= -c fsync=off -c shared_buffers=16MB -k "+p.dir)
+		fmt.Sprintf("-c listen_addresses= -c fsync=%t -c shared_buffers=16MB -k %s", measured, p.dir))
 }
 
 // Crash stops the server at once, as a failure would. Start then recovers it.
