@@ -40,6 +40,8 @@ const (
 	// remote one to end a stream or a session.
 	ServerStop = time.Second
 
+	// ServerParcel is the most bytes of requests that share one write to a server.
+	ServerParcel = 32 << 10
 	// ServerStall bounds the wait for a server to take a message, and to answer a
 	// ping after a call has timed out.
 	ServerStall = 30 * time.Second

@@ -217,6 +217,12 @@ func (l *link) abandon(x *exchange, timedOut bool) {
 	}
 }
 
+func (l *link) inFlight() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.exchanges)
+}
+
 func (l *link) hasCalls() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -5,29 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"syscall"
 	"time"
 
 	"github.com/postern/postern/internal/limits"
 	"github.com/postern/postern/internal/wire"
 )
 
-// A stdioTransport talks to a process. No caller waits on the pipe itself, so a
-// server that stops reading holds up nobody past their deadline.
+// A stdioTransport talks to a process.
 type stdioTransport struct {
 	link    *link
 	process Process
-	stdin   syscall.RawConn // nil unless it is a pipe
-	writing chan struct{}   // full while a line is being written
+	in      *input
 	exited  chan struct{}
 }
 
 func connectStdio(l *link, p Process) {
-	t := &stdioTransport{link: l, process: p, writing: make(chan struct{}, 1), exited: make(chan struct{})}
-	if pipe, ok := p.Stdin().(*os.File); ok {
-		t.stdin, _ = pipe.SyscallConn() // fails only for a nil file
-	}
+	t := &stdioTransport{link: l, process: p, in: newInput(l, p.Stdin()), exited: make(chan struct{})}
 	l.transport = t
 	var exit error
 	stdoutEnded, stderrEnded := make(chan struct{}), make(chan struct{})
@@ -71,74 +64,11 @@ func (t *stdioTransport) read() {
 }
 
 func (t *stdioTransport) start(ctx context.Context, x *exchange) error {
-	return t.write(ctx, append(wire.AppendRequest(nil, x.wireID(), x.method, x.params), '\n'), x)
+	return t.in.write(ctx, append(wire.AppendRequest(nil, x.wireID(), x.method, x.params), '\n'), x)
 }
 
 func (t *stdioTransport) send(ctx context.Context, message []byte) error {
-	return t.write(ctx, append(message, '\n'), nil)
-}
-
-// write sends a line, which is x's request unless x is nil. After an error, none
-// of it was sent.
-func (t *stdioTransport) write(ctx context.Context, line []byte, x *exchange) error {
-	if err := t.takeTurn(ctx); err != nil {
-		return unsent{err}
-	}
-	if n := t.writeWhatFits(line); n < len(line) {
-		go t.finish(line, n, x)
-	} else {
-		<-t.writing
-	}
-	return nil
-}
-
-func (t *stdioTransport) takeTurn(ctx context.Context) error {
-	if t.link.ctx.Err() != nil {
-		return context.Cause(t.link.ctx)
-	}
-	select {
-	case t.writing <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case t.writing <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-t.link.ctx.Done():
-		return context.Cause(t.link.ctx)
-	case <-time.After(limits.ServerStall):
-		return errStalled
-	}
-}
-
-// writeWhatFits does not wait for room. Any error is left for finish to meet.
-func (t *stdioTransport) writeWhatFits(line []byte) (n int) {
-	if t.stdin != nil {
-		_ = t.stdin.Write(func(fd uintptr) bool {
-			n, _ = syscall.Write(int(fd), line)
-			return true
-		})
-	}
-	return max(n, 0)
-}
-
-// finish writes the rest of a line. If it cannot, no other line gets a turn.
-func (t *stdioTransport) finish(line []byte, written int, x *exchange) {
-	n, err := t.process.Stdin().Write(line[written:])
-	if err == nil {
-		<-t.writing
-		return
-	}
-	if written+n == 0 && x != nil {
-		t.link.mu.Lock()
-		x.unwritten = true
-		t.link.mu.Unlock()
-	}
-	// Usually the process is exiting, and that is the better explanation.
-	sleep(t.link.ctx, 2*limits.ServerStop)
-	t.link.fail(errors.New("the server closed its input"))
+	return t.in.write(ctx, append(message, '\n'), nil)
 }
 
 func (t *stdioTransport) close() {
