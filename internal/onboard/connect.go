@@ -90,9 +90,9 @@ func (s *Setup) adopt(c *Connection, entry, project string, name func(*config.Fi
 
 // agent names the credential of this client in a record's workspace.
 func (c *Connection) agent(r *record) string {
-	name := r.agent(c.file.Client)
-	c.agents[name] = r.Workspace
-	return name
+	r.Agent = r.agent(c.file.Client)
+	c.agents[r.Agent] = r.Workspace
+	return r.Agent
 }
 
 func (r *record) agent(client clients.Client) string {
@@ -101,13 +101,14 @@ func (r *record) agent(client clients.Client) string {
 
 // ConnectedAgent returns the agent that Connect made for a client in a project's
 // folder or, failing that, for all its projects. It returns "" if there is none.
-// It reads only the state folder, which an agent cannot write.
+// An import alone does not count: it takes the workspace from a file that an
+// agent may have written.
 func (s *Setup) ConnectedAgent(client clients.Client, folder string) (string, error) {
 	records, err := s.loadRecords()
 	for _, project := range []string{folder, ""} {
 		for _, r := range records {
-			if name := r.agent(client); r.File != "" && r.Project == project && exists(s.Home.AgentToken(name)) {
-				return name, nil
+			if r.Project == project && r.Agent == r.agent(client) {
+				return r.Agent, nil
 			}
 		}
 	}
@@ -206,7 +207,10 @@ func (s *Setup) Disconnect(ctx context.Context, file *clients.File) (d Disconnec
 	}
 	edits := []edit{own}
 	for _, r := range rs {
-		if r.File != file.Path || !r.Hooked {
+		if r.File != file.Path {
+			continue
+		}
+		if r.Agent = ""; !r.Hooked {
 			continue
 		}
 		if r.Hooked = false; rs.any(func(other *record) bool { return other.Hooked && other.Project == r.Project }) {

@@ -68,6 +68,8 @@ type record struct {
 	Config    string `json:"config"`
 	Workspace string `json:"workspace"`
 	Server    string `json:"server"`
+	// Agent is set while it is connected.
+	Agent string `json:"agent,omitempty"`
 	// Hooked is set while the hook is installed. A hook's record has no Entry.
 	Hooked bool `json:"hooked,omitzero"`
 }
@@ -106,7 +108,7 @@ func (rs records) find(file, entry, project string) *record {
 
 func (rs *records) put(r record) {
 	if have := rs.find(r.File, r.Entry, r.Project); have != nil {
-		r.Hooked = have.Hooked
+		r.Hooked, r.Agent = have.Hooked, have.Agent
 		*have = r
 	} else {
 		*rs = append(*rs, &r)

@@ -200,7 +200,10 @@ func (e *sqliteFile) emptyLogs() error {
 	if pages, folded, err := e.wal.checkpoint("PASSIVE"); err != nil || folded < pages {
 		return err // a reader needs them still
 	}
-	return e.wal.truncate()
+	if err := e.wal.truncate(); !errors.Is(err, ErrLocked) {
+		return err
+	}
+	return nil // one began just before
 }
 
 func (e *sqliteFile) explain(err error) error {

@@ -127,4 +127,8 @@ func TestRunActsAsTheConnectedAgent(t *testing.T) {
 	if out := r.Must("map"); !strings.HasPrefix(out, "Workspace second ") {
 		t.Errorf("map says %s", out)
 	}
+	r.Sign("disconnect", ".mcp.json") // which leaves it as an import does
+	if out := r.Feed(ping, "run", claude); out.Code != 1 || strings.Contains(out.Stdout, `"result"`) {
+		t.Errorf("in a folder that is not connected: %+v", out)
+	}
 }
