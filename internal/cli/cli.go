@@ -4,7 +4,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -168,9 +167,12 @@ func count(n int, noun string) string {
 func workspaceFlag(cmd *cobra.Command, usage string) (chosen func() string) {
 	name := cmd.Flags().String("workspace", "", usage+" (default: that of ./"+defaultConfig+", or default)")
 	return func() string {
-		if here, err := config.Load(defaultConfig); *name == "" && err == nil {
+		if *name != "" {
+			return *name
+		}
+		if here, err := config.Load(defaultConfig); err == nil {
 			return here.Workspace
 		}
-		return cmp.Or(*name, config.DefaultWorkspace)
+		return config.DefaultWorkspace
 	}
 }
