@@ -128,13 +128,5 @@ func Save(path string, archive io.Reader, recipients ...age.Recipient) (int64, e
 	if err := os.Rename(tmp.Name(), path); err != nil {
 		return 0, err
 	}
-	return info.Size(), syncFolder(filepath.Dir(path))
-}
-
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return info.Size(), home.SyncFolder(filepath.Dir(path))
 }

@@ -149,7 +149,7 @@ func swap(dir, staging home.Dir, replaced string) error {
 			return err
 		}
 	}
-	return errors.Join(syncFolder(replaced), syncFolder(string(dir)))
+	return errors.Join(home.SyncFolder(replaced), home.SyncFolder(string(dir)))
 }
 
 // move moves a file between folders, if it exists.

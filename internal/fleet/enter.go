@@ -88,9 +88,5 @@ func Move(ctx context.Context, dir home.Dir, url string, now time.Time) (replace
 			return "", err
 		}
 	}
-	folder, err := os.Open(string(dir))
-	if err != nil {
-		return "", err
-	}
-	return replaced, errors.Join(folder.Sync(), folder.Close())
+	return replaced, home.SyncFolder(string(dir))
 }

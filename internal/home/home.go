@@ -131,6 +131,11 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	if err := os.Rename(tmp.Name(), path); err != nil {
 		return err
 	}
+	return SyncFolder(dir)
+}
+
+// SyncFolder makes the names in a folder survive a loss of power.
+func SyncFolder(dir string) error {
 	folder, err := os.Open(dir)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/postern/postern/internal/home"
 	"github.com/postern/postern/internal/limits"
 )
 
@@ -106,11 +107,7 @@ func create(path string) error {
 		return err
 	}
 	defer file.Close()
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return home.SyncFolder(filepath.Dir(path))
 }
 
 func (e *sqliteFile) open(ctx context.Context) (err error) {
