@@ -40,6 +40,7 @@ type call struct {
 	entry     *receipt.Entry
 	unsaved   session.Change // applied to the session, and not yet stored
 	argsSaved bool
+	plainRead bool // it runs with no intent
 	badAnswer atomic.Pointer[Refusal]
 }
 

@@ -132,7 +132,8 @@ func (c *call) recordIntent(ctx context.Context) error {
 		charges = nil
 	}
 	contested := c.verdict.Counted && parts.DB.Shared()
-	if read && !contested && c.held == nil && c.outside == nil && !c.exchanged && len(charges) == 0 && c.tool.Tier == config.TierNone && !c.session.Tightens(c.unsaved) {
+	c.plainRead = read && !contested && c.held == nil && c.outside == nil && !c.exchanged && len(charges) == 0 && c.tool.Tier == config.TierNone && !c.session.Tightens(c.unsaved)
+	if c.plainRead {
 		return c.checkCurrent() // its receipt will carry all that there is to store
 	}
 	options := []ledger.IntentOption{ledger.Locking(budget.Locks(c.Caller.Workspace, charges)...)}

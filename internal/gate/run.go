@@ -149,14 +149,20 @@ func (c *call) finish(ctx context.Context, status string, outcome Outcome) Outco
 		execution.ErrorCode = outcome.Refusal.Code
 	}
 	row := c.row()
-	err := c.g.parts.Ledger.Append(context.WithoutCancel(ctx), c.entry, store.Written, func(tx *store.Tx) error {
+	with := func(tx *store.Tx) error {
 		if c.outside != nil {
 			if err := c.outside.finish(tx, c.session, outcome.Result); err != nil {
 				return err
 			}
 		}
 		return row.InsertUnlessErased(tx)
-	})
+	}
+	var err error
+	if c.plainRead {
+		err = c.g.parts.Ledger.AppendRead(ctx, c.entry, with)
+	} else {
+		err = c.g.parts.Ledger.Append(ctx, c.entry, store.Written, with)
+	}
 	if err != nil {
 		c.g.parts.Log.Error("withheld a result whose receipt could not be written", "receipt", c.id, "error", err)
 		return Outcome{Refusal: &Refusal{Code: CodeUnrecorded,

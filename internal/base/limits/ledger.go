@@ -23,9 +23,9 @@ const (
 	StoreReaderIdle = time.Minute
 	// StoreStatements bounds each cache of prepared statements.
 	StoreStatements = 512
-	// StoreWALPages is the length, in pages of 8 KiB, at which SQLite's
+	// StoreWALPages is the length, in pages of 4 KiB, at which SQLite's
 	// write-ahead log is folded into the database.
-	StoreWALPages = 4096
+	StoreWALPages = 8192
 	// StoreUpkeep is the least time between two looks at SQLite's files.
 	StoreUpkeep = 50 * time.Millisecond
 	// StoreRowsAtOnce is the most rows in one INSERT.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -33,13 +34,22 @@ const (
 // ledger cannot be written, Append returns the error and keeps trying in the
 // background, without with.
 func (l *Ledger) Append(ctx context.Context, e *receipt.Entry, d store.Durability, with func(*store.Tx) error) error {
+	return l.appendOrOwe(ctx, e, d, true, with)
+}
+
+// AppendRead is Append for a plain read, which was never given to Intend.
+func (l *Ledger) AppendRead(ctx context.Context, e *receipt.Entry, with func(*store.Tx) error) error {
+	return l.appendOrOwe(ctx, e, store.Written, false, with)
+}
+
+func (l *Ledger) appendOrOwe(ctx context.Context, e *receipt.Entry, d store.Durability, mayHaveIntent bool, with func(*store.Tx) error) error {
 	if e.Receipt != nil {
 		ctx = context.WithoutCancel(ctx)
 		if e.Receipt.ID == "" {
 			e.Receipt.ID = receipt.NewID(l.opts.Now())
 		}
 	}
-	err := l.append(ctx, e, d, with)
+	err := l.append(ctx, e, d, mayHaveIntent, with)
 	if isFault(err) {
 		var owed *receipt.Entry
 		if e.Receipt != nil && e.Action != nil && e.Receipt.Execution.Status != receipt.Blocked {
@@ -50,12 +60,16 @@ func (l *Ledger) Append(ctx context.Context, e *receipt.Entry, d store.Durabilit
 	return err
 }
 
-func (l *Ledger) append(ctx context.Context, e *receipt.Entry, d store.Durability, with func(*store.Tx) error) error {
+func (l *Ledger) append(ctx context.Context, e *receipt.Entry, d store.Durability, mayHaveIntent bool, with func(*store.Tx) error) error {
 	if err := l.anchors.halted(); err != nil {
 		return err
 	}
 	write := func(tx *store.Tx) error {
-		if err := l.add(tx, e); err != nil || with == nil {
+		err := l.add(tx, e)
+		if err == nil && e.Receipt != nil && mayHaveIntent {
+			err = l.deleteIntent(tx, e.Receipt.ID)
+		}
+		if err != nil || with == nil {
 			return err
 		}
 		return with(tx)
@@ -89,13 +103,15 @@ func (l *Ledger) add(tx *store.Tx, e *receipt.Entry) error {
 		r.Seal(prior)
 		h.Prior = receipt.Prior{ID: r.ID, Hash: r.Hash}
 	}
-	line, err := e.AppendLine(l.scratch[:0])
+	r, err := render(e)
 	if err != nil {
 		return err
 	}
+	defer r.release()
+	line := r.line
 	var hashes []byte
 	h.Tree, hashes = h.Tree.push(line)
-	if err := l.insert(tx, e, line, hashes); err != nil {
+	if err := l.insert(tx, e, r, hashes); err != nil {
 		return err
 	}
 	if h.Tree.Size%blockSize == 0 {
@@ -103,7 +119,7 @@ func (l *Ledger) add(tx *store.Tx, e *receipt.Entry) error {
 	}
 	switch {
 	case e.Receipt != nil:
-		err = errors.Join(l.deleteIntent(tx, e.Receipt.ID), l.countUses(tx, e))
+		err = l.countUses(tx, e)
 		if request := e.Action.Request; err == nil && request != "" {
 			err = l.Tally(settledRequest, request).Add(tx, 1)
 		}
@@ -117,13 +133,13 @@ func (l *Ledger) add(tx *store.Tx, e *receipt.Entry) error {
 }
 
 // insert stores an entry's line, and a copy if partial exports cite it.
-func (l *Ledger) insert(tx *store.Tx, e *receipt.Entry, line, hashes []byte) error {
+func (l *Ledger) insert(tx *store.Tx, e *receipt.Entry, r *rendered, hashes []byte) error {
 	var id any
 	if e.Receipt != nil {
 		id = e.Receipt.ID
 	}
-	at, text := place(l.number, e.Seq), string(line)
-	added, err := tx.ExecLikely(1, "INSERT INTO ledger_entries VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING", at, id, termsOf(e), hashes, text)
+	at := place(l.number, e.Seq)
+	added, err := tx.ExecLikely(1, "INSERT INTO ledger_entries VALUES ($1, $2, $3, $4, '', $5) ON CONFLICT DO NOTHING", at, id, termsOf(e), hashes, bytes.Clone(r.short))
 	const cite = "INSERT INTO ledger_citations VALUES ($1, $2, $3)"
 	switch {
 	case err != nil:
@@ -131,9 +147,9 @@ func (l *Ledger) insert(tx *store.Tx, e *receipt.Entry, line, hashes []byte) err
 	case added == 0:
 		return ErrTakenOver
 	case e.Kind.IsControl():
-		return tx.Send(cite, at, citedControl, text)
+		return tx.Send(cite, at, citedControl, string(r.line))
 	case e.Event != nil && e.Event.BearsOnGrants():
-		return tx.Send(cite, at, citedGrant, text)
+		return tx.Send(cite, at, citedGrant, string(r.line))
 	}
 	return nil
 }

@@ -3,8 +3,10 @@ package ledger
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -35,26 +37,31 @@ var (
 
 // An unpacked entry is a row of ledger_entries. A missing one is zero.
 type unpacked struct {
-	receiptID   *string
-	terms, line string
-	hashes      []byte
+	receiptID    *string
+	terms        string
+	hashes, line []byte
 }
 
 // A source is where unpacked entries are kept.
 type source struct{ table, columns string }
 
-var newEntries = source{"ledger_entries", "place, receipt_id, terms, hashes, line"}
+var newEntries = source{"ledger_entries", "place, receipt_id, terms, hashes, line, short"}
 
-// read returns a block's rows, or nil if it has none.
-func (from source) read(q store.Querier, block int64) (entries []unpacked, err error) {
+// read returns a block's rows, or nil if it has none. It puts their lines in text, if they fit.
+func (from source) read(q store.Querier, block int64, text []byte) (entries []unpacked, err error) {
 	first := block * blockSize
 	var at int64
 	var e unpacked
+	var plain, short sql.RawBytes
+	text = text[:0]
 	rows, err := q.Query("SELECT "+from.columns+" FROM "+from.table+" WHERE place >= $1 AND place < $2", first, first+blockSize)
 	err = store.Each(rows, err, func() error {
-		if err := rows.Scan(&at, &e.receiptID, &e.terms, &e.hashes, &e.line); err != nil {
+		if err := rows.Scan(&at, &e.receiptID, &e.terms, &e.hashes, &plain, &short); err != nil {
 			return err
 		}
+		// One that does not expand is missing.
+		text, _ = expand(append(text[len(text):], plain...), short)
+		e.line = text
 		if entries == nil {
 			entries = make([]unpacked, blockSize)
 		}
@@ -116,7 +123,7 @@ func (l *Ledger) packLog(ctx context.Context, from source, g log) error {
 // pack replaces a full block's rows with one, and indexes them. It keeps whatever
 // bytes they hold: if those were changed, reading the block will show it.
 func (l *Ledger) pack(ctx context.Context, from source, block int64) error {
-	entries, err := from.read(l.db.Reader(ctx), block)
+	entries, err := from.read(l.db.Reader(ctx), block, l.packing.lines)
 	if err != nil || entries == nil {
 		return err
 	}
@@ -125,7 +132,7 @@ func (l *Ledger) pack(ctx context.Context, from source, block int64) error {
 	var ids []any
 	for i, e := range entries {
 		if l.packing.text = append(append(l.packing.text, e.line...), '\n'); e.terms == "" {
-			if parsed, err := receipt.ParseEntry([]byte(e.line)); err == nil {
+			if parsed, err := receipt.ParseEntry(e.line); err == nil {
 				e.terms = termsOf(parsed)
 			}
 		}
@@ -134,6 +141,7 @@ func (l *Ledger) pack(ctx context.Context, from source, block int64) error {
 			ids = append(ids, *e.receiptID, block*blockSize+int64(i))
 		}
 	}
+	l.packing.lines = slices.Grow(l.packing.lines, len(l.packing.text))
 	l.packing.packed = compressor().EncodeAll(l.packing.text[:len(l.packing.text)-1], l.packing.packed[:0])
 	hashes := append([]byte{}, entries[blockSize-1].hashes...)
 	return l.db.WriteLocking(ctx, store.Written, nil, func(tx *store.Tx) error {

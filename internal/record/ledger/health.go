@@ -110,7 +110,7 @@ func (l *Ledger) writeOwed(ctx context.Context) error {
 		h.mu.Unlock()
 		// A duplicate is a commit that was never confirmed, or an intent that
 		// another replica gave up on meanwhile.
-		err := l.append(ctx, next, store.Written, nil)
+		err := l.append(ctx, next, store.Written, true, nil)
 		if isFault(err) || err != nil && ctx.Err() != nil {
 			return err
 		} else if err != nil && !errors.Is(err, ErrDuplicate) {

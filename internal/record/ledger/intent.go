@@ -113,11 +113,12 @@ func (l *Ledger) sealIntent(e *receipt.Entry) (*receipt.Entry, []byte, error) {
 	if e.Receipt.Execution.CompletedAt.IsZero() {
 		e.Receipt.Execution.CompletedAt = now
 	}
-	line, err := e.Line()
+	r, err := render(e)
 	if err != nil {
 		return nil, nil, err
 	}
-	return e, l.key.Seal(line, intentContext(e.Receipt.ID)), nil
+	defer r.release()
+	return e, l.key.Seal(r.short, intentContext(e.Receipt.ID)), nil
 }
 
 // awaited holds some of a lone service's intents whose outcome will be reported,
@@ -161,6 +162,9 @@ func (l *Ledger) Intent(ctx context.Context, id string) (*receipt.Entry, error) 
 
 func (l *Ledger) openIntent(id string, sealed []byte) (*receipt.Entry, error) {
 	line, err := l.key.Open(sealed, intentContext(id))
+	if err == nil {
+		line, err = expand(nil, line)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: intent %q", ErrAltered, id)
 	}

@@ -91,15 +91,14 @@ type Ledger struct {
 	number int64  // of the log that it appends to
 	name   string
 
-	// Only functions given to db.Write, and their hooks, touch these, and the
+	// Only functions given to db.Write, and their hooks, touch this, and the
 	// store runs those one at a time.
-	tip     tip
-	scratch [4 << 10]byte // for the line being appended
+	tip tip
 
 	ids         receiptIDs
 	awaited     awaited
 	versions    versions
-	packing     struct{ text, packed []byte } // for one block after another
+	packing     struct{ lines, text, packed []byte } // for one block after another
 	blockFilled chan struct{}
 	recovered   atomic.Bool // the last process's intents have been seen to
 	health      health

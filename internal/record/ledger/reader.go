@@ -52,12 +52,12 @@ func (r *reader) load(seq int64) (*block, error) {
 	}
 	// Rows first: once they are gone, the packed block is there.
 	number := place(r.number, seq) / blockSize
-	entries, err := newEntries.read(r.db, number)
+	entries, err := newEntries.read(r.db, number, nil)
 	if err != nil {
 		return nil, err
 	}
 	for _, e := range entries {
-		b.lines, b.hashes = append(b.lines, []byte(e.line)), append(b.hashes, e.hashes)
+		b.lines, b.hashes = append(b.lines, e.line), append(b.hashes, e.hashes)
 	}
 	if entries == nil {
 		var packed []byte

@@ -13,10 +13,20 @@ import (
 	"github.com/postern/postern/receipt"
 )
 
+// edit has a receipt say that its call was blocked.
+func (f *fixture) edit(id string) {
+	e, err := f.Get(ctx, id)
+	must(f.t, err)
+	e.Receipt.Execution.Status = receipt.Blocked
+	line, err := e.Line()
+	must(f.t, err)
+	f.sql("UPDATE ledger_entries SET short = $1 WHERE receipt_id = $2", line, id)
+}
+
 // forge edits a receipt and computes every stored hash again to match.
 func (f *fixture) forge(id string) {
-	f.sql(`UPDATE ledger_entries SET line = replace(line, '"success"', '"blocked"') WHERE receipt_id = $1`, id)
-	rows, err := f.db.Query(ctx, "SELECT place, line FROM ledger_entries ORDER BY place")
+	f.edit(id)
+	rows, err := f.db.Query(ctx, "SELECT place, short FROM ledger_entries ORDER BY place")
 	must(f.t, err)
 	var all []tlog.Hash
 	stored := tlog.HashReaderFunc(func(indexes []int64) (hashes []tlog.Hash, _ error) {
@@ -29,6 +39,8 @@ func (f *fixture) forge(id string) {
 		var place int64
 		var line, hashes []byte
 		must(f.t, rows.Scan(&place, &line))
+		line, err = ledger.Expand(nil, line)
+		must(f.t, err)
 		added, err := tlog.StoredHashes(n, line, stored)
 		must(f.t, err)
 		for _, hash := range added {
@@ -40,8 +52,12 @@ func (f *fixture) forge(id string) {
 
 func TestAChangedEntryIsNeverSignedOver(t *testing.T) {
 	for name, tamper := range map[string]func(f *fixture, id string){
-		"edited": func(f *fixture, id string) {
-			f.sql(`UPDATE ledger_entries SET line = replace(line, '"success"', '"blocked"') WHERE receipt_id = $1`, id)
+		"edited": (*fixture).edit,
+		"cut short": func(f *fixture, id string) {
+			f.sql("UPDATE ledger_entries SET short = substr(short, 1, 100) WHERE receipt_id = $1", id)
+		},
+		"said to be 4 GB long": func(f *fixture, id string) {
+			f.sql("UPDATE ledger_entries SET short = $1 WHERE receipt_id = $2", []byte("\xff\xff\xff\xff\x0f\x00a"), id)
 		},
 		"edited with hashes recomputed": (*fixture).forge,
 		"deleted":                       func(f *fixture, id string) { f.sql("DELETE FROM ledger_entries WHERE receipt_id = $1", id) },

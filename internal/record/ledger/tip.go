@@ -39,6 +39,9 @@ func (l *Ledger) loadTip(tx *store.Tx) (t tip, err error) {
 // enter lets the calling write change l.tip. The change is stored once for the
 // whole commit, and is undone if the write or its commit fails.
 func (l *Ledger) enter(tx *store.Tx) error {
+	if tx.HasStep(l) {
+		return nil
+	}
 	before := l.tip
 	tx.OnRollback(func() { l.tip = before })
 	tx.BeforeCommit(l, l.saveHead)

@@ -8,7 +8,7 @@ import (
 )
 
 // oldEntries is where the first release kept every entry, a row each.
-var oldEntries = source{"old_entries", "place, receipt_id, '', hashes, line"}
+var oldEntries = source{"old_entries", "place, receipt_id, '', hashes, line, CAST(NULL AS BYTEA)"}
 
 // upgrade packs what the first release stored, a block to a commit, so that it
 // needs next to no free disk and can be cut short anywhere.

@@ -37,9 +37,8 @@ func Files(path string) []string {
 	return []string{path, path + "-wal", path + "-shm", path + redoSuffix}
 }
 
-// pageSize holds three log entries. At SQLite's default 4 KiB, an entry, which is
-// just over half of that, would waste the rest of its page.
-const pageSize = 8192
+// pageSize is SQLite's default. A commit writes whole pages, so larger ones slow a small call.
+const pageSize = 4096
 
 func sqliteDSN(path string, pragmas ...string) string {
 	wait := fmt.Sprintf("busy_timeout(%d)", limits.StoreLockWait.Milliseconds())
@@ -110,7 +109,7 @@ func (e *sqliteFile) open(ctx context.Context, alone func(func() error) error) (
 		return err
 	}
 	if e.file.Size() == 0 {
-		if err := e.script(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL", pageSize)); err != nil {
+		if err := e.script("PRAGMA auto_vacuum = INCREMENTAL"); err != nil {
 			return err
 		}
 	}

@@ -56,6 +56,7 @@ func TestScrubLeavesNoDeletedBytes(t *testing.T) {
 		}
 		return err
 	}))
+	must(t, exec(db, "UPDATE t SET name = name || '"+strings.Repeat(".", 200)+"' WHERE id % 3 = 1")) // and so do rows that grow
 	must(t, exec(db, "DELETE FROM t WHERE id % 3 = 0"))
 	found := func() (n int) {
 		for _, file := range store.Files(path)[:3] {

@@ -21,8 +21,14 @@ type Tx struct {
 	changed bool // it has something to undo
 	err     error
 	rows    *Rows
-	hooks   []func(committed bool)
+	hooks   []hook
 	last    []lastStep
+}
+
+// A hook is called once its write is committed, or else once it is undone.
+type hook struct {
+	committed bool
+	fn        func()
 }
 
 type lastStep struct {
@@ -163,28 +169,21 @@ func (tx *Tx) QueryRow(query string, args ...any) Row {
 // transaction begins. It keeps state in memory in step with the database, so it
 // must be quick and must not call Write. After ErrUnknown it is called once
 // the outcome is known.
-func (tx *Tx) OnCommit(fn func()) {
-	tx.hooks = append(tx.hooks, func(committed bool) {
-		if committed {
-			fn()
-		}
-	})
-}
+func (tx *Tx) OnCommit(fn func()) { tx.hooks = append(tx.hooks, hook{true, fn}) }
 
 // OnRollback is OnCommit for changes that are undone. The function registered
 // last is called first.
-func (tx *Tx) OnRollback(fn func()) {
-	tx.hooks = append(tx.hooks, func(committed bool) {
-		if !committed {
-			fn()
-		}
-	})
-}
+func (tx *Tx) OnRollback(fn func()) { tx.hooks = append(tx.hooks, hook{false, fn}) }
 
 // BeforeCommit has fn run after every write that shares this commit, once for
 // each distinct key. Its error fails them all.
 func (tx *Tx) BeforeCommit(key any, fn func(*Tx) error) {
 	tx.last = append(tx.last, lastStep{key, fn})
+}
+
+// HasStep reports whether this write has called BeforeCommit with a key.
+func (tx *Tx) HasStep(key any) bool {
+	return slices.ContainsFunc(tx.last, func(step lastStep) bool { return step.key == key })
 }
 
 // run calls fn and returns the error that decides whether its changes stay.

@@ -249,7 +249,7 @@ func (w *writer) apply(batch []*request, held locks) (kept []*request, err error
 				return kept, err
 			}
 		}
-		req.tx = Tx{engine: w.engine, locks: held, alone: alone}
+		req.tx = Tx{engine: w.engine, locks: held, alone: alone, hooks: make([]hook, 0, 8)}
 		if req.run(); req.err == nil {
 			kept = append(kept, req)
 		} else {
@@ -310,14 +310,18 @@ func settle(reqs []*request, committed bool) {
 	if committed {
 		for _, req := range reqs {
 			for _, hook := range req.tx.hooks {
-				hook(true)
+				if hook.committed {
+					hook.fn()
+				}
 			}
 		}
 		return
 	}
 	for _, req := range slices.Backward(reqs) {
 		for _, hook := range slices.Backward(req.tx.hooks) {
-			hook(false)
+			if !hook.committed {
+				hook.fn()
+			}
 		}
 	}
 }

@@ -100,7 +100,7 @@ func TestAChangedProgramOrLogFails(t *testing.T) {
 	db, err := store.Open(t.Context(), filepath.Join(r.Home, "postern.db"))
 	check(t, err)
 	check(t, db.Write(t.Context(), store.Synced, func(tx *store.Tx) error {
-		_, err := tx.Exec(`UPDATE ledger_entries SET line = replace(line, 'unlisted', 'harmless') WHERE receipt_id IS NOT NULL`)
+		_, err := tx.Exec(`UPDATE ledger_entries SET short = CAST(replace(short, 'unlisted', 'harmless') AS BLOB) WHERE receipt_id IS NOT NULL`)
 		return err
 	}))
 	check(t, db.Close())

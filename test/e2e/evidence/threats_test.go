@@ -206,8 +206,8 @@ func (s *shop) changedDatabase(t *testing.T) {
 	line, err := rehashed.Line()
 	must(t, err)
 	for _, change := range [][]any{
-		{"UPDATE ledger_entries SET line = $2 WHERE receipt_id = $1", rehashed.Receipt.ID, string(line)},
-		{"INSERT INTO ledger_entries SELECT place + 1, $1, terms, hashes, $2 " +
+		{"UPDATE ledger_entries SET short = $2 WHERE receipt_id = $1", rehashed.Receipt.ID, line},
+		{"INSERT INTO ledger_entries SELECT place + 1, $1, terms, hashes, $2, NULL " +
 			"FROM ledger_entries ORDER BY place DESC LIMIT 1", "invented", string(line)},
 		{"DELETE FROM ledger_entries WHERE receipt_id = $1", rehashed.Receipt.ID},
 	} {
