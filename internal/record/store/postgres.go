@@ -25,8 +25,8 @@ import (
 // wanted, and then go as one batch. Every commit is synchronous: what a replica
 // has reported must survive the server's crash.
 //
-// It keeps no state in the server's session (no named statement, setting or lock
-// outlives a transaction), so it works behind a pooler in transaction mode.
+// No setting or lock outlives a transaction, so it works behind a pooler in
+// transaction mode.
 type postgres struct {
 	pool  *sql.DB // conn, and the connections of Exclusively and scrub
 	conn  *sql.Conn
@@ -63,7 +63,6 @@ func openPostgres(target string) (engine, *sql.DB, error) {
 		config.ConnectTimeout = limits.StoreNetworkWait
 	}
 	config.RuntimeParams["application_name"] = "postern"
-	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	// Readers too: what a standby shows may be out of date.
 	config.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		if err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(ctx, conn); err != nil {
@@ -71,9 +70,39 @@ func openPostgres(target string) (engine, *sql.DB, error) {
 		}
 		return nil
 	}
-	pool := stdlib.OpenDB(*config)
+	options := namedUnlessPooled()
+	pool := stdlib.OpenDB(*config, options...)
 	pool.SetMaxIdleConns(0)
-	return &postgres{pool: pool, id: rand.Text(), cancel: func() {}}, stdlib.OpenDB(*config), nil
+	return &postgres{pool: pool, id: rand.Text(), cancel: func() {}}, stdlib.OpenDB(*config, options...), nil
+}
+
+// namedUnlessPooled has the server keep each statement's plan under a name, which
+// saves it most of a write's work. Behind a pooler, the next transaction may get a
+// session that lacks the name. A pooler shows itself by making up a process id.
+func namedUnlessPooled() []stdlib.OptionOpenDB {
+	var pooled atomic.Bool
+	before := func(_ context.Context, config *pgx.ConnConfig) error {
+		if config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement; pooled.Load() {
+			config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+		}
+		return nil
+	}
+	after := func(ctx context.Context, conn *pgx.Conn) error {
+		if conn.Config().DefaultQueryExecMode != pgx.QueryExecModeCacheStatement {
+			return nil
+		}
+		var pid uint32
+		err := conn.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeExec).Scan(&pid)
+		if err == nil && pid != conn.PgConn().PID() {
+			pooled.Store(true)
+			err = driver.ErrBadConn // on which database/sql connects again
+		}
+		if err != nil {
+			conn.Close(ctx)
+		}
+		return err
+	}
+	return []stdlib.OptionOpenDB{stdlib.OptionBeforeConnect(before), stdlib.OptionAfterConnect(after)}
 }
 
 func lockNumber(name string) int64 {

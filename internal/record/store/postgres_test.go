@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,8 @@ type flakyLink struct {
 	late                            chan struct{} // if set, the COMMIT is delivered once it is closed
 }
 
+var preparesCommit = regexp.MustCompile("(stmt\\w+)\x00COMMIT\x00")
+
 func (l *flakyLink) relay(client net.Conn, socket string) {
 	defer client.Close()
 	server, err := net.Dial("unix", socket)
@@ -33,12 +36,15 @@ func (l *flakyLink) relay(client net.Conn, socket string) {
 	}
 	defer server.Close()
 	go io.Copy(client, server) //nolint:errcheck // It ends with the connection.
+	var commit []byte // the name of its statement
 	for buf := make([]byte, 1<<16); ; {
 		n, err := client.Read(buf)
 		if err != nil || l.down.Load() {
 			return
 		}
-		if bytes.Contains(buf[:n], []byte("COMMIT\x00")) && l.armed.Swap(false) {
+		if named := preparesCommit.FindSubmatch(buf[:n]); named != nil {
+			commit = bytes.Clone(named[1])
+		} else if commit != nil && bytes.Contains(buf[:n], commit) && l.armed.Swap(false) {
 			l.down.Store(l.staysDown.Load())
 			client.Close()
 			if !l.deliver.Load() {

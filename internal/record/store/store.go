@@ -177,7 +177,7 @@ func (db *DB) prepared(ctx context.Context, query string) (*sql.Stmt, error) {
 	db.mu.RLock()
 	stmt, full := db.statements[query], len(db.statements) >= limits.StoreStatements
 	db.mu.RUnlock()
-	if stmt != nil || full || db.Shared() { // behind a pooler, the next connection would lack it
+	if stmt != nil || full || db.Shared() { // pgx keeps its own
 		return stmt, nil
 	}
 	stmt, err := db.readers.PrepareContext(ctx, query)
