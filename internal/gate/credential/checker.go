@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/base/limits"
@@ -31,6 +32,8 @@ type Checker struct {
 	verify Verifier
 	known  map[string]checked // by digest
 	era    int                // counts Forget, so that a slower lookup cannot undo it
+
+	changes atomic.Uint64 // the issuer's count at the last Sync
 }
 
 type checked struct {
@@ -111,6 +114,16 @@ func (c *Checker) Federate(verify Verifier) {
 	c.verify = verify
 	c.mu.Unlock()
 	c.Forget()
+}
+
+// Sync is Forget if any replica has revoked, rotated or moved an agent's or a host's
+// token since the last Sync. The end of a session does not count.
+func (c *Checker) Sync(ctx context.Context) error {
+	n, err := c.issuer.changes().Read(c.db.Reader(ctx))
+	if err == nil && c.changes.Swap(n) != n {
+		c.Forget()
+	}
+	return err
 }
 
 // Forget drops what was remembered, so that a revocation takes effect.

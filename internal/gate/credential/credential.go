@@ -62,7 +62,7 @@ func (c *Checker) Revoke(tx *store.Tx, h Holder) (err error) {
 	for _, h.Kind = range kinds {
 		err = errors.Join(err, c.issuer.revocations(h).Add(tx, 1), tx.Send(`DELETE FROM credentials WHERE kind = $1 AND name = $2`, string(h.Kind), h.Name))
 	}
-	return err
+	return errors.Join(err, c.issuer.changes().Add(tx, 1))
 }
 
 // Taken reports whether an agent or a host has the name.

@@ -2,6 +2,7 @@ package credential
 
 import (
 	"crypto/hmac"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -26,6 +27,9 @@ func NewIssuer(master *secret.Key, log *ledger.Ledger) Issuer {
 func (i Issuer) revocations(h Holder) ledger.Tally {
 	return i.ledger.Tally("revoked", string(h.Kind), h.Name)
 }
+
+// changes counts the revocations, rotations and moves, for the other replicas.
+func (i Issuer) changes() ledger.Tally { return i.ledger.Tally("credentials changed") }
 
 // mac ties a token's digest to its holder until the next revocation, so that
 // someone who can write the database cannot make, change or revive a credential.
@@ -63,7 +67,7 @@ func (i Issuer) Move(tx *store.Tx, from, to string) error {
 			return err
 		}
 	}
-	return err
+	return errors.Join(err, i.changes().Add(tx, 1))
 }
 
 // genuine reads the holders of the rows that meet a condition, by digest, leaving

@@ -46,5 +46,5 @@ func (i Issuer) Retire(tx *store.Tx, kind Kind, name string, overlap time.Durati
 			return h, err
 		}
 	}
-	return h, nil
+	return h, i.changes().Add(tx, 1)
 }

@@ -112,12 +112,11 @@ func (f *Follower) catchUp(ctx context.Context, age time.Duration) (err error) {
 func (f *Follower) sync(ctx context.Context) error {
 	began := time.Now()
 	// Secrets come before the policy that names them, and people before their grants.
-	for _, step := range []func(context.Context) error{f.syncSecrets, f.desk.Authority.Refresh, f.syncSessions, f.syncGrants} {
+	for _, step := range []func(context.Context) error{f.syncSecrets, f.desk.Authority.Refresh, f.syncSessions, f.desk.Credentials.Sync, f.syncGrants} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	f.desk.Credentials.Forget()
 	f.synced.Store(&began)
 	return nil
 }
@@ -156,6 +155,7 @@ func (f *Follower) syncSessions(ctx context.Context) error {
 		return err
 	}
 	defer d.Requests.Wake()
+	d.Credentials.Forget()
 	var erased bool
 	for _, e := range endings {
 		if erased = erased || e.Erased; e.Own {
