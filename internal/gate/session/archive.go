@@ -76,5 +76,7 @@ func (a *archive) belongs(nonce uint64, row int64) bool {
 	return true
 }
 
+func (a *archive) used() bool { return len(a.rows) > 0 }
+
 // size estimates the bytes of memory that it holds.
 func (a *archive) size() int { return 32 * len(a.rows) }

@@ -131,9 +131,13 @@ func (s *Session) textsBetween(q store.Querier, from, through int64) (steps []st
 // It returns ErrClosed if this copy must be replaced.
 func (s *Session) refresh(q store.Querier) error {
 	s.mu.Lock()
-	from := s.read.row
+	// Until a decision has searched the stored texts, new ones are left for the first that does.
+	textsFrom := int64(noTexts)
+	if s.archive.used() {
+		textsFrom = s.read.row
+	}
 	s.mu.Unlock()
-	err := s.catchUp(q, from)
+	err := s.catchUp(q, textsFrom)
 	if errors.Is(err, ErrDamaged) { // loading it again tells damage from a close, an erasure or pruning
 		s.stale.Store(true)
 		return ErrClosed

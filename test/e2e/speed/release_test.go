@@ -94,8 +94,8 @@ func BenchmarkDiskAgainstRelease(b *testing.B) {
 	}
 }
 
-// BenchmarkFleetAgainstRelease makes writes on PostgreSQL, 2 ms away. The callers
-// are in 6 sessions, each of which is spread over every replica.
+// BenchmarkFleetAgainstRelease makes writes on PostgreSQL, 2 ms away. The callers are
+// in 6 sessions. Each is routed to one replica, or else spread over them all.
 func BenchmarkFleetAgainstRelease(b *testing.B) {
 	http.DefaultTransport.(*http.Transport).MaxIdleConnsPerHost = 48
 	old, one, three := startFleet(b, released(b), 1), startFleet(b, "", 1), startFleet(b, "", 3)
@@ -104,14 +104,20 @@ func BenchmarkFleetAgainstRelease(b *testing.B) {
 			compare(b, "calls_s", "released", func() float64 { return old.write(callers) }, "now", func() float64 { return one.write(callers) })
 		})
 	}
-	b.Run("replicas=3", func(b *testing.B) {
-		compare(b, "calls_s", "one", func() float64 { return one.write(48) }, "three", func() float64 { return three.write(48) })
-	})
+	spread := fleet{three.replicas, three.tokens, true}
+	for _, callers := range []int{6, 18, 48} {
+		for name, f := range map[string]fleet{"routed": three, "spread": spread} {
+			b.Run(fmt.Sprintf("replicas=3/callers=%d/%s", callers, name), func(b *testing.B) {
+				compare(b, "calls_s", "one", func() float64 { return one.write(callers) }, "three", func() float64 { return f.write(callers) })
+			})
+		}
+	}
 }
 
 type fleet struct {
 	replicas []*rig.Rig
 	tokens   []string
+	spread   bool
 }
 
 func startFleet(b *testing.B, program string, replicas int) (f fleet) {
@@ -138,9 +144,12 @@ func (f fleet) write(callers int) float64 {
 	var wg sync.WaitGroup
 	start := time.Now()
 	for i := range callers {
-		c := &rig.Client{Rig: f.replicas[i/len(f.tokens)%len(f.replicas)], Token: f.tokens[i%len(f.tokens)]}
 		wg.Go(func() {
-			for t := c.Rig.T; time.Since(start) < 2*time.Second; made.Add(1) {
+			for t, replica := f.replicas[0].T, i; time.Since(start) < 2*time.Second; made.Add(1) {
+				if f.spread {
+					replica++
+				}
+				c := &rig.Client{Rig: f.replicas[replica%len(f.replicas)], Token: f.tokens[i%len(f.tokens)]}
 				reply, err := c.Try(t.Context(), "write", "echo", fmt.Sprintf(`{"text":"%s %s"}`, rand.Text(), strings.Repeat("some words ", 16)))
 				if err != nil || reply.Failed() {
 					t.Error(reply, err)
