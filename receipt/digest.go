@@ -16,6 +16,25 @@ import (
 // form of args. Absent arguments count as {}. The RFC reads numbers as doubles,
 // so distinct large integers can share a hash; approvals bind [ExactDigest].
 func ArgumentsHash(args jsontext.Value) (string, error) {
+	canonical, err := canonicalArguments(args)
+	if err != nil {
+		return "", err
+	}
+	return hexDigest(canonical), nil
+}
+
+// Digests returns what an entry holds of valid JSON arguments: their [ExactDigest] and
+// their [ArgumentsHash]. RFC 8785 has no form for a number past the range of a
+// double, so arguments with one get the first for both.
+func Digests(args jsontext.Value) (exact, hash string) {
+	exact = ExactDigest(args)
+	if canonical, err := canonicalArguments(args); err == nil && !bytes.Equal(canonical, args) {
+		return exact, hexDigest(canonical)
+	}
+	return exact, exact
+}
+
+func canonicalArguments(args jsontext.Value) ([]byte, error) {
 	// Unlike Value.Canonicalize, this makes one copy however large args is.
 	canonical := bytes.NewBuffer(make([]byte, 0, len(args)+len(args)/3+64))
 	enc := encoders.Get().(*jsontext.Encoder)
@@ -23,9 +42,9 @@ func ArgumentsHash(args jsontext.Value) (string, error) {
 	defer enc.Reset(io.Discard)
 	enc.Reset(canonical, rfc8785)
 	if err := enc.WriteValue(orEmptyObject(args)); err != nil {
-		return "", fmt.Errorf("arguments have no RFC 8785 form: %w", err)
+		return nil, fmt.Errorf("arguments have no RFC 8785 form: %w", err)
 	}
-	return hexDigest(bytes.TrimSuffix(canonical.Bytes(), []byte("\n"))), nil
+	return bytes.TrimSuffix(canonical.Bytes(), []byte("\n")), nil
 }
 
 var (

@@ -30,14 +30,7 @@ func (c *call) newEntry() *receipt.Entry {
 	if c.view != nil {
 		environment = c.view.File.Environment
 	}
-	args := c.forwarded()
-	// Doors pass on only valid JSON. The RFC has no form for a number past the
-	// range of a double, so such arguments get the hash of their bytes.
-	digest := receipt.ExactDigest(args)
-	hash, err := receipt.ArgumentsHash(args)
-	if err != nil {
-		hash = digest
-	}
+	digest, hash := receipt.Digests(c.forwarded())
 	e := &receipt.Entry{
 		Kind: receipt.KindAction,
 		Receipt: &receipt.Receipt{

@@ -10,7 +10,6 @@ import (
 	"github.com/postern/postern/internal/decide"
 	"github.com/postern/postern/internal/decide/policy"
 	"github.com/postern/postern/internal/gate/authority"
-	"github.com/postern/postern/internal/gate/session"
 	"github.com/postern/postern/internal/record/ledger"
 	"github.com/postern/postern/internal/record/store"
 	"github.com/postern/postern/receipt"
@@ -28,13 +27,13 @@ type Outside struct {
 	// What the agent's side reports, for people to read. It decides nothing.
 	Conversation, Prompt string
 
-	// With, if set, runs in the commit of the intent, and again in that of the
-	// receipt. If it returns an error that wraps ErrDeclined, nothing is
-	// recorded and the refusal has CodeDeclined.
+	// With, if set, runs in the commit of the intent. If it returns an error that
+	// wraps ErrDeclined, nothing is recorded and the refusal has CodeDeclined.
 	With func(tx *store.Tx, t Ticket) error
 
-	NoRequest bool   // if a person is needed, the refusal has CodePending and nobody is asked
-	Key       string // a host's idempotency key, kept with a request
+	NoRequest  bool   // if a person is needed, the refusal has CodePending and nobody is asked
+	Key        string // a host's idempotency key, kept with a request
+	MayHaveKey bool   // Report keeps the result with the action's idempotency key
 
 	ticket Ticket
 }
@@ -76,38 +75,35 @@ func (g *Gate) Authorize(ctx context.Context, a *Action, outside Outside) (_ Tic
 // Report writes the receipt of an authorised action, marked as reported. The
 // result is an MCP tool result; the outcome holds it redacted and labelled.
 func (g *Gate) Report(ctx context.Context, caller *Caller, outside Outside, receiptID string, result wire.Value) (Outcome, error) {
-	entry, err := g.parts.Ledger.Intent(ctx, receiptID)
+	entry, err := g.parts.Ledger.Intent(ctx, receiptID, g.parts.Now())
 	if errors.Is(err, ledger.ErrNotFound) || err == nil && (entry.Action.Session != caller.Session || entry.Action.ReportedBy != outside.runner()) {
 		return Outcome{}, ErrNotAuthorized
 	} else if err != nil {
 		return Outcome{}, err
 	}
-	now := g.parts.Now()
-	if expired, err := g.parts.Ledger.Expire(ctx, now); err != nil {
+	if err := g.parts.Ledger.Err(); err != nil {
 		return Outcome{}, err
-	} else if expired > 0 {
-		return g.Report(ctx, caller, outside, receiptID, result) // it may have been this one
 	}
 	s, err := g.parts.Sessions.Get(ctx, caller.Session)
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer s.Release()
-	args, _, err := g.parts.Sessions.Arguments(ctx, receiptID)
-	if err != nil {
-		return Outcome{}, err
-	}
-	outside.ticket = Ticket{Receipt: receiptID, Arguments: args.Values}
 	c := &call{Action: &Action{Caller: caller}, g: g, session: s, outside: &outside, id: receiptID, entry: entry, argsSaved: true}
-	c.verdict.Args = args.Values
 	if c.view = g.view(caller.Workspace); c.view != nil {
 		c.tool = decide.ToolOf(c.view.Policy, entry, nil)
-	}
-	if c.view == nil {
+	} else { // no policy is in force any more, and the receipt is due all the same
 		c.view = &view{Version: &authority.Version{Policy: &policy.Policy{}}}
 	}
 	if c.tool == nil { // its text taints and vouches for nothing
 		c.tool = &policy.Tool{Capability: entry.ToolName()}
+	}
+	if len(c.tool.Label.Keep) > 0 {
+		args, _, err := g.parts.Sessions.Arguments(ctx, receiptID)
+		if err != nil {
+			return Outcome{}, err
+		}
+		c.verdict.Args = args.Values
 	}
 	entry.Receipt.Execution = receipt.Execution{}
 	entry.Receipt.Provenance.Set("execution.status", receipt.Inferred)
@@ -115,11 +111,3 @@ func (g *Gate) Report(ctx context.Context, caller *Caller, outside Outside, rece
 }
 
 func (o *Outside) runner() string { return cmp.Or(o.By, policy.ByHook) }
-
-// finish runs in the commit of the action's receipt.
-func (o *Outside) finish(tx *store.Tx, s *session.Session, result wire.Value) error {
-	if o.With != nil {
-		return o.With(tx, o.ticket)
-	}
-	return s.KeepResult(tx, o.ticket.Receipt, result)
-}

@@ -150,8 +150,8 @@ func (c *call) finish(ctx context.Context, status string, outcome Outcome) Outco
 	}
 	row := c.row()
 	with := func(tx *store.Tx) error {
-		if c.outside != nil {
-			if err := c.outside.finish(tx, c.session, outcome.Result); err != nil {
+		if c.outside != nil && c.outside.MayHaveKey {
+			if err := c.session.KeepResult(tx, c.id, outcome.Result); err != nil {
 				return err
 			}
 		}

@@ -141,7 +141,7 @@ func (c *Conversation) status(ctx context.Context, receiptID string) (Action, er
 
 // Report records how an authorised call ended. The result is an MCP tool result.
 func (c *Conversation) Report(ctx context.Context, receiptID string, result wire.Value) (Action, error) {
-	outcome, err := c.parts.Gate.Report(ctx, c.caller(), gate.Outside{By: policy.ByHost(c.name)}, receiptID, result)
+	outcome, err := c.parts.Gate.Report(ctx, c.caller(), gate.Outside{By: policy.ByHost(c.name), MayHaveKey: true}, receiptID, result)
 	if err == nil && outcome.Refusal != nil {
 		err = errors.New(outcome.Refusal.Message)
 	}

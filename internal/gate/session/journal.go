@@ -77,6 +77,7 @@ type Row struct {
 
 // Row encrypts a change that Update has applied.
 func (s *Session) Row(c Change) *Row {
+	c.Taint = s.Tightens(Change{Taint: c.Taint}) // once is enough
 	facts, texts, err := encode(c, c.Records...)
 	h := header{newWeight(), s.advanceClock(time.Now().UnixMicro()), s.writer}
 	row := &Row{session: s, err: err, weight: h.weight, taint: c.Taint, tier: c.Tier}

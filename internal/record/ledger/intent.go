@@ -94,7 +94,7 @@ func (l *Ledger) Intend(ctx context.Context, e *receipt.Entry, with func(*store.
 			return ErrDuplicate
 		}
 		if opts.deadline != 0 && !l.db.Shared() {
-			tx.OnCommit(func() { l.awaited.put(kept) })
+			tx.OnCommit(func() { l.awaited.put(kept, opts.deadline) })
 		}
 		return err
 	}))
@@ -125,39 +125,51 @@ func (l *Ledger) sealIntent(e *receipt.Entry) (*receipt.Entry, []byte, error) {
 // which spares most reports a query and a parse.
 type awaited struct {
 	mu      sync.Mutex
-	entries map[string]*receipt.Entry
+	entries map[string]awaitedIntent
 }
 
-func (a *awaited) put(e *receipt.Entry) {
+type awaitedIntent struct {
+	entry    *receipt.Entry
+	deadline int64
+}
+
+func (a *awaited) put(e *receipt.Entry, deadline int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.entries == nil || len(a.entries) >= limits.AwaitedIntents {
-		a.entries = map[string]*receipt.Entry{}
+		a.entries = map[string]awaitedIntent{}
 	}
-	a.entries[e.Receipt.ID] = e
+	a.entries[e.Receipt.ID] = awaitedIntent{e, deadline}
 }
 
-func (a *awaited) take(id string) *receipt.Entry {
+func (a *awaited) take(id string) awaitedIntent {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	defer delete(a.entries, id)
 	return a.entries[id]
 }
 
-// Intent returns the entry that Intend was given, or ErrNotFound if the action
-// has no intent or has its receipt by now.
-func (l *Ledger) Intent(ctx context.Context, id string) (*receipt.Entry, error) {
-	if e := l.awaited.take(id); e != nil {
-		return e, nil
+// Intent returns the entry that Intend was given, or ErrNotFound if the action has
+// no intent or has its receipt by now. One that is past its deadline gets it here.
+func (l *Ledger) Intent(ctx context.Context, id string, now time.Time) (*receipt.Entry, error) {
+	found := l.awaited.take(id)
+	if found.entry == nil {
+		var sealed []byte
+		err := l.db.QueryRow(ctx, "SELECT entry, deadline FROM ledger_intents WHERE receipt_id = $1", column(id)).Scan(&sealed, &found.deadline)
+		if errors.Is(err, store.ErrNoRows) {
+			return nil, ErrNotFound
+		} else if err != nil {
+			return nil, err
+		}
+		if found.entry, err = l.openIntent(id, sealed); err != nil {
+			return nil, err
+		}
 	}
-	var sealed []byte
-	err := l.db.QueryRow(ctx, "SELECT entry FROM ledger_intents WHERE receipt_id = $1", column(id)).Scan(&sealed)
-	if errors.Is(err, store.ErrNoRows) {
-		return nil, ErrNotFound
-	} else if err != nil {
-		return nil, err
+	if found.deadline > 0 && found.deadline <= now.UnixMicro() {
+		_, err := l.Expire(ctx, now)
+		return nil, cmp.Or(err, ErrNotFound)
 	}
-	return l.openIntent(id, sealed)
+	return found.entry, nil
 }
 
 func (l *Ledger) openIntent(id string, sealed []byte) (*receipt.Entry, error) {

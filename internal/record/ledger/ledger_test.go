@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -104,8 +105,22 @@ func TestAFailedWithLeavesNoIntent(t *testing.T) {
 		if err := f.Intend(ctx, e, func(*store.Tx) error { return overBudget }); !errors.Is(err, overBudget) {
 			t.Error(err)
 		}
-		if _, err := f.Intent(ctx, e.Receipt.ID); !errors.Is(err, ledger.ErrNotFound) {
+		if _, err := f.Intent(ctx, e.Receipt.ID, time.Now()); !errors.Is(err, ledger.ErrNotFound) {
 			t.Error(err)
+		}
+	})
+}
+
+func TestAnIntentPastItsDeadlineCannotBeReported(t *testing.T) {
+	each(t, func(t *testing.T, f *fixture) {
+		deadline := time.Now().Add(time.Hour)
+		stored := f.intend(ledger.Until(deadline.Add(time.Second)))
+		f.restart()
+		for _, e := range []*receipt.Entry{f.intend(ledger.Until(deadline)), stored} {
+			if _, err := f.Intent(ctx, e.Receipt.ID, deadline); !errors.Is(err, ledger.ErrNotFound) || !strings.Contains(f.outcome(e), receipt.OutcomeUnknown) {
+				t.Errorf("%v, and the outcome is %s", err, f.outcome(e))
+			}
+			deadline = deadline.Add(time.Second)
 		}
 	})
 }
@@ -117,7 +132,7 @@ func TestAnIntentWithADeadlineOutlivesARestart(t *testing.T) {
 		overdue := f.intend(ledger.Until(time.Now()))
 		f.restart()
 		running := f.intend()
-		e, err := f.Intent(ctx, reported.Receipt.ID)
+		e, err := f.Intent(ctx, reported.Receipt.ID, time.Now())
 		must(t, err)
 		f.add(e)
 		for want, now := range []time.Time{deadline.Add(-time.Second), deadline} {
