@@ -67,7 +67,7 @@ func (l *Ledger) append(ctx context.Context, e *receipt.Entry, d store.Durabilit
 	write := func(tx *store.Tx) error {
 		err := l.add(tx, e)
 		if err == nil && e.Receipt != nil && mayHaveIntent {
-			err = l.deleteIntent(tx, e.Receipt.ID)
+			err = l.deleteIntent(tx, e.Receipt.ID, e.Receipt.Execution.Status != receipt.Blocked)
 		}
 		if err != nil || with == nil {
 			return err

@@ -13,16 +13,38 @@ import (
 	"github.com/postern/postern/receipt"
 )
 
-// EventIntentDamaged is the type of the event that stands for an intent that
-// was changed in the database, and so cannot become a receipt.
-const EventIntentDamaged = "intent.damaged"
-
-func (l *Ledger) deleteIntent(tx *store.Tx, id string) error {
-	tx.OnCommit(func() { l.awaited.take(id) })
-	return tx.Send("DELETE FROM ledger_intents WHERE receipt_id = $1", id)
+// An intent is a row of ledger_intents.
+type intent struct {
+	id       string
+	log      int64 // the number of the replica that runs the call
+	deadline int64 // zero if it ends with that replica's process
+	sealed   []byte
 }
 
-func intentContext(id string) []byte { return []byte("intent " + id) }
+const intentColumns = "receipt_id, log, deadline, entry"
+
+func (i *intent) scan(scan func(...any) error) error {
+	return scan(&i.id, &i.log, &i.deadline, &i.sealed)
+}
+
+// context ties the entry to the columns that say when it is given up.
+func (i *intent) context() []byte {
+	return fmt.Appendf(nil, "intent %s %d %d", i.id, i.log, i.deadline)
+}
+
+// deleteIntent deletes an action's intent, if it has one, as is likely.
+func (l *Ledger) deleteIntent(tx *store.Tx, id string, likely bool) error {
+	tx.OnCommit(func() { l.awaited.take(id) })
+	var expected int64
+	if likely {
+		expected = 1
+	}
+	deleted, err := tx.ExecLikely(expected, "DELETE FROM ledger_intents WHERE receipt_id = $1", id)
+	if err != nil || deleted == 0 {
+		return err
+	}
+	return l.intents.Add(tx, -l.weighIntent(id))
+}
 
 type intentOptions struct {
 	durability store.Durability
@@ -68,10 +90,11 @@ func (l *Ledger) Intend(ctx context.Context, e *receipt.Entry, with func(*store.
 	for _, option := range options {
 		option(&opts)
 	}
-	kept, sealed, err := l.sealIntent(e)
+	kept, row, err := l.sealIntent(e, opts.deadline)
 	if err != nil {
 		return err
 	}
+	weight := l.weighIntent(row.id)
 	return l.noted(l.db.WriteLocking(ctx, opts.durability, append(opts.locks, e.Action.Session), func(tx *store.Tx) error {
 		if err := l.enter(tx); err != nil {
 			return err
@@ -89,19 +112,19 @@ func (l *Ledger) Intend(ctx context.Context, e *receipt.Entry, with func(*store.
 		}
 		added, err := tx.ExecLikely(1, `INSERT INTO ledger_intents SELECT CAST($1 AS TEXT), $2, $3, $4
 			WHERE NOT EXISTS (SELECT 1 FROM ledger_receipts WHERE receipt_id = $1) ON CONFLICT DO NOTHING`,
-			e.Receipt.ID, l.number, opts.deadline, sealed)
+			row.id, row.log, row.deadline, row.sealed)
 		if _, unfiled := l.ids.recent(e.Receipt.ID); err == nil && (added == 0 || unfiled) {
 			return ErrDuplicate
 		}
 		if opts.deadline != 0 && !l.db.Shared() {
 			tx.OnCommit(func() { l.awaited.put(kept, opts.deadline) })
 		}
-		return err
+		return cmp.Or(err, l.intents.Add(tx, weight))
 	}))
 }
 
-// sealIntent returns a copy of e as its intent holds it, and that sealed.
-func (l *Ledger) sealIntent(e *receipt.Entry) (*receipt.Entry, []byte, error) {
+// sealIntent returns a copy of e as its intent holds it, and the row.
+func (l *Ledger) sealIntent(e *receipt.Entry, deadline int64) (*receipt.Entry, *intent, error) {
 	if e.Receipt == nil || e.Action == nil {
 		return nil, nil, errors.New("only an action has an intent")
 	}
@@ -118,7 +141,9 @@ func (l *Ledger) sealIntent(e *receipt.Entry) (*receipt.Entry, []byte, error) {
 		return nil, nil, err
 	}
 	defer r.release()
-	return e, l.key.Seal(r.short, intentContext(e.Receipt.ID)), nil
+	row := &intent{id: e.Receipt.ID, log: l.number, deadline: deadline}
+	row.sealed = l.key.Seal(r.short, row.context())
+	return e, row, nil
 }
 
 // awaited holds some of a lone service's intents whose outcome will be reported,
@@ -154,16 +179,17 @@ func (a *awaited) take(id string) awaitedIntent {
 func (l *Ledger) Intent(ctx context.Context, id string, now time.Time) (*receipt.Entry, error) {
 	found := l.awaited.take(id)
 	if found.entry == nil {
-		var sealed []byte
-		err := l.db.QueryRow(ctx, "SELECT entry, deadline FROM ledger_intents WHERE receipt_id = $1", column(id)).Scan(&sealed, &found.deadline)
+		var row intent
+		err := row.scan(l.db.QueryRow(ctx, "SELECT "+intentColumns+" FROM ledger_intents WHERE receipt_id = $1", column(id)).Scan)
 		if errors.Is(err, store.ErrNoRows) {
 			return nil, ErrNotFound
 		} else if err != nil {
 			return nil, err
 		}
-		if found.entry, err = l.openIntent(id, sealed); err != nil {
+		if found.entry, err = l.openIntent(row); err != nil {
 			return nil, err
 		}
+		found.deadline = row.deadline
 	}
 	if found.deadline > 0 && found.deadline <= now.UnixMicro() {
 		_, err := l.Expire(ctx, now)
@@ -172,74 +198,16 @@ func (l *Ledger) Intent(ctx context.Context, id string, now time.Time) (*receipt
 	return found.entry, nil
 }
 
-func (l *Ledger) openIntent(id string, sealed []byte) (*receipt.Entry, error) {
-	line, err := l.key.Open(sealed, intentContext(id))
+func (l *Ledger) openIntent(row intent) (*receipt.Entry, error) {
+	line, err := l.key.Open(row.sealed, row.context())
+	if err != nil { // as the first release sealed it
+		line, err = l.key.Open(row.sealed, []byte("intent "+row.id))
+	}
 	if err == nil {
 		line, err = expand(nil, line)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: intent %q", ErrAltered, id)
+		return nil, fmt.Errorf("%w: intent %q", ErrAltered, row.id)
 	}
 	return receipt.ParseEntry(line)
-}
-
-// Expire turns every intent whose deadline is not after now into a receipt that
-// says outcome_unknown, and returns how many there were.
-func (l *Ledger) Expire(ctx context.Context, now time.Time) (int, error) {
-	if err := l.Err(); err != nil {
-		return 0, err
-	}
-	n, err := l.recover(ctx, "deadline > 0 AND deadline <= $1", now.UnixMicro())
-	return n, l.noted(err)
-}
-
-// recoverOwn settles what the last process of this replica left.
-func (l *Ledger) recoverOwn(ctx context.Context) error {
-	_, err := l.recover(ctx, "deadline = 0 AND log = $1 OR deadline > 0 AND deadline <= $2", l.number, l.opts.Now().UnixMicro())
-	return err
-}
-
-// recover gives the intents that match where their receipts, in this replica's log.
-func (l *Ledger) recover(ctx context.Context, where string, args ...any) (n int, err error) {
-	query := "SELECT receipt_id, entry FROM ledger_intents WHERE " + where + " ORDER BY receipt_id LIMIT 1"
-	if err := l.db.QueryRow(ctx, query, args...).Scan(new(string), new([]byte)); errors.Is(err, store.ErrNoRows) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
-	}
-	for ; ; n++ {
-		var id string
-		err := l.db.Write(ctx, store.Written, func(tx *store.Tx) error {
-			var sealed []byte
-			if err := tx.QueryRow(query, args...).Scan(&id, &sealed); err != nil {
-				return err
-			}
-			return l.giveUp(tx, id, sealed)
-		})
-		if errors.Is(err, store.ErrNoRows) {
-			return n, l.db.Sync()
-		} else if err != nil {
-			return n, err
-		}
-		l.opts.Log.Warn("an action's outcome is unknown; it will not be run again", "receipt", id)
-	}
-}
-
-// giveUp replaces an intent with its receipt.
-func (l *Ledger) giveUp(tx *store.Tx, id string, sealed []byte) error {
-	if err := l.deleteIntent(tx, id); err != nil {
-		return err
-	}
-	if err := l.ids.checkUnused(tx, id); errors.Is(err, ErrDuplicate) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	e, err := l.openIntent(id, sealed)
-	if err == nil {
-		e.Receipt.Execution.Status, e.Receipt.Execution.ErrorCode = receipt.Failure, receipt.OutcomeUnknown
-	} else if e, err = receipt.NewEvent(EventIntentDamaged, map[string]string{"receipt_id": column(id)}, nil); err != nil {
-		return err
-	}
-	return l.add(tx, e)
 }

@@ -97,6 +97,7 @@ type Ledger struct {
 
 	ids         receiptIDs
 	awaited     awaited
+	intents     Tally // the sum of the weights of all intents
 	versions    versions
 	packing     struct{ lines, text, packed []byte } // for one block after another
 	blockFilled chan struct{}
@@ -125,6 +126,7 @@ func Open(ctx context.Context, db *store.DB, key *secret.Key, opts Options) (*Le
 	l := &Ledger{db: db, key: key.Derive(keyPurpose), opts: opts, holder: rand.Text()}
 	l.health.wake, l.anchors.changed, l.blockFilled = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	l.ids.db, l.ids.unfiled, l.versions.newest = db, map[string]int64{}, map[int64]int64{}
+	l.intents = l.Tally("intents")
 	err := l.upgrade(ctx)
 	if err == nil {
 		err = l.take(ctx)

@@ -150,7 +150,8 @@ func (l *Ledger) auditTallies(ctx context.Context) error {
 	return err
 }
 
-// keepAuditing is for a replica, which does not see every page that others write.
+// keepAuditing is for a replica, which does not see every page that others write,
+// and may be left with the intents of one that never starts again.
 func (l *Ledger) keepAuditing(ctx context.Context) {
 	for {
 		select {
@@ -161,6 +162,8 @@ func (l *Ledger) keepAuditing(ctx context.Context) {
 		if err := l.auditTallies(ctx); errors.Is(err, ErrAltered) {
 			l.health.altered.Store(&err)
 			l.opts.Log.Error("nothing will run", "error", err)
+		} else if l.Err() == nil {
+			_ = l.noted(l.db.Write(ctx, store.Written, l.auditIntents)) // the next round tries again
 		}
 	}
 }

@@ -162,3 +162,33 @@ func TestAForgedIntentBecomesNoReceipt(t *testing.T) {
 		}
 	})
 }
+
+func TestAnIntentCannotBeMadeToVanish(t *testing.T) {
+	for name, tamper := range map[string]string{
+		"untouched":            "",
+		"deleted":              "DELETE FROM ledger_intents",
+		"given to another log": "UPDATE ledger_intents SET log = 9",
+		"put off":              "UPDATE ledger_intents SET deadline = 9000000000000000",
+		"swapped for an older": "DELETE FROM ledger_intents; INSERT INTO ledger_intents SELECT * FROM earlier",
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, f *fixture) {
+				finished := f.intend()
+				f.sql("CREATE TABLE earlier AS SELECT * FROM ledger_intents")
+				f.add(finished)
+				f.intend()
+				want := 0
+				for statement := range strings.FieldsFuncSeq(tamper, func(r rune) bool { return r == ';' }) {
+					f.sql(statement)
+					want = 1
+				}
+				f.restart()
+				f.restart() // which finds nothing more
+				events, err := f.Search(ctx, ledger.Filter{Words: []string{ledger.EventIntentDamaged}})
+				if err != nil || len(events) != want || f.count("SELECT count(*) FROM ledger_intents") != 0 {
+					t.Errorf("%d events, %v", len(events), err)
+				}
+			})
+		})
+	}
+}
