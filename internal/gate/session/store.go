@@ -71,7 +71,13 @@ func (st *Store) Succeed(tx *store.Tx, oldID string, info Info) error {
 	if _, _, facts, err := r.open(st.key); err == nil { // a damaged one can be replaced too
 		old, _ = decodeSnapshot(facts)
 	}
-	return st.insert(tx, info, &state{Facts: old.Facts, Lineage: cmp.Or(old.Lineage, oldID), Tainted: true, origin: origin.New()})
+	lineage, err := st.readLineage(tx, oldID)
+	if err != nil {
+		return err
+	}
+	lineage = cmp.Or(lineage, old.Lineage, oldID)
+	return errors.Join(st.keepLineage(tx, info.ID, lineage),
+		st.insert(tx, info, &state{Facts: old.Facts, Lineage: lineage, Tainted: true, origin: origin.New()}))
 }
 
 func (st *Store) insert(tx *store.Tx, info Info, s *state) error {

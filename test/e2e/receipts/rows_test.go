@@ -41,15 +41,17 @@ func expect(t *testing.T, c *rig.Client, tool, refusal string) {
 	}
 }
 
+func changeRows(t *testing.T, r *rig.Rig, statements string) {
+	db, err := sql.Open("sqlite", filepath.Join(r.Home, "postern.db")+"?_pragma=busy_timeout(60000)")
+	must(t, err)
+	defer db.Close()
+	_, err = db.Exec(statements)
+	must(t, err)
+}
+
 func TestRowsChangedBehindTheServicesBackLoosenNothing(t *testing.T) {
 	r := startDesk(t)
-	change := func(statements string) {
-		db, err := sql.Open("sqlite", filepath.Join(r.Home, "postern.db")+"?_pragma=busy_timeout(60000)")
-		must(t, err)
-		defer db.Close()
-		_, err = db.Exec(statements)
-		must(t, err)
-	}
+	change := func(statements string) { changeRows(t, r, statements) }
 	reader, payer, gone := r.Agent("reader"), r.Agent("payer"), r.Agent("gone")
 	host := &client.Client{Token: strings.TrimSpace(r.Sign("host", "add", "app"))}
 	r.Sign("unlock", "secret")
@@ -98,6 +100,14 @@ func TestAResetRefillsNoBudgetThatHasAPeriod(t *testing.T) {
 		expect(t, agent, "pay", gate.CodeBudget)
 	}
 	expect(t, other, "pay", "")
+	for _, damage := range []string{`UPDATE sessions SET snapshot = x'00' WHERE agent = 'bot'`, `DELETE FROM sessions WHERE agent = 'bot'`} {
+		r.Stop()
+		changeRows(t, r, damage)
+		r.Serve()
+		expect(t, agent, "pay", gate.CodeUnrecorded)
+		r.Sign("session", "reset", "bot")
+		expect(t, agent, "pay", gate.CodeBudget)
+	}
 }
 
 func TestErasingAnUnknownPeerLogsNothing(t *testing.T) {
