@@ -25,6 +25,16 @@ func ask[T any](h *harness, query string, args ...any) (value T) {
 	return value
 }
 
+// alter changes the database, as another program would.
+func (h *harness) alter(statements string) {
+	h.T.Helper()
+	db, err := sql.Open("sqlite", h.database())
+	must(h.T, err)
+	defer db.Close()
+	_, err = db.Exec(statements)
+	must(h.T, err)
+}
+
 func (h *harness) sessionOf(agent string) string {
 	return ask[string](h, "SELECT session FROM credentials WHERE name = $1", agent)
 }
@@ -106,11 +116,14 @@ func TestKillsDuringErasureAndRetention(t *testing.T) {
 		h.Stop()
 		killed := h.Command("serve")
 		must(t, killed.Start())
+		l := h.startLoad(random)
 		for !ask[bool](h, unswept, session) && !swept() {
 			time.Sleep(200 * time.Microsecond)
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(5 * time.Millisecond))))
+		l.stopping.Store(true)
 		_ = killed.Process.Kill()
+		l.stop()
 		if _ = killed.Wait(); !swept() {
 			retentions++
 		}
@@ -158,21 +171,14 @@ func TestRetentionGivesSpaceBackAndSaysWhenItCannot(t *testing.T) {
 	h.keepNothing()
 	h.Stop()
 	full := h.diskSize()
-	change := func(statement string) {
-		db, err := sql.Open("sqlite", h.database())
-		must(t, err)
-		defer db.Close()
-		_, err = db.Exec(statement)
-		must(t, err)
-	}
-	change("CREATE TRIGGER stuck BEFORE DELETE ON journal BEGIN SELECT RAISE(ABORT, 'stuck'); END")
+	h.alter("CREATE TRIGGER stuck BEFORE DELETE ON journal BEGIN SELECT RAISE(ABORT, 'stuck'); END")
 	h.Serve()
 	rig.Eventually(t, "status to report it", func() bool {
 		out := h.Run("status")
 		return strings.Contains(out.Stdout+out.Stderr, "retention failed")
 	})
 	h.Stop()
-	change("DROP TRIGGER stuck")
+	h.alter("DROP TRIGGER stuck")
 	h.Serve()
 	rig.Eventually(t, fmt.Sprint("the files to shrink from ", full), func() bool { return h.diskSize() < full-11<<20 })
 	if out := h.Run("status"); strings.Contains(out.Stdout+out.Stderr, "retention") || !h.works("change") {
