@@ -308,3 +308,43 @@ func TestErasureReachesAReplicaThatWasDown(t *testing.T) {
 		t.Errorf("the erased session's folder: %v", err)
 	}
 }
+
+func TestATokenThatAReplicaRemembersFollowsItsHolder(t *testing.T) {
+	t.Parallel()
+	f := start(t, testenv.PostgresDatabase(t), 2)
+	here, there := f.replicas[0], f.replicas[1]
+	token, hostToken := f.agent("bot"), strings.TrimSpace(here.Sign("host", "add", "app"))
+	host := &client.Client{URL: there.URL, Token: hostToken}
+	conversation, err := (&client.Client{URL: here.URL, Token: hostToken}).Open(t.Context(), client.Opening{Peer: "pat"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	change := func(check func() error, do func()) (after error) {
+		time.Sleep(promised) // for the last change to have been seen
+		if err := check(); err != nil {
+			t.Fatal(err)
+		}
+		do()
+		time.Sleep(promised)
+		return check()
+	}
+	calls := func(token string) func() error {
+		return func() error {
+			reply, err := try(t, there, token, "desk.look", `{}`)
+			if err == nil && reply.Failed() {
+				err = errors.New(reply.String())
+			}
+			return err
+		}
+	}
+	if err := change(calls(token), func() { here.Sign("session", "reset", "bot") }); err != nil {
+		t.Error("after a reset: ", err)
+	}
+	if err := change(calls(conversation.Token), func() { _ = conversation.Close(t.Context()) }); !errors.Is(err, rig.ErrUnauthorized) {
+		t.Error("a closed session's token: ", err)
+	}
+	lists := func() error { _, err := host.Requests(t.Context()); return err }
+	if err := change(lists, func() { here.Must("host", "rm", "app") }); err == nil {
+		t.Error("the token of a removed host with no open session still works")
+	}
+}
