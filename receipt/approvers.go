@@ -31,7 +31,7 @@ func (p *Policy) requirements(tool, decision string, held []int) (all []requirem
 	var anyOf []string
 	for i, rule := range p.Approvers {
 		switch {
-		case !slices.ContainsFunc(rule.Tools, func(pattern string) bool { return matches(pattern, tool) }):
+		case !slices.ContainsFunc(rule.Tools, func(pattern string) bool { return Matches(pattern, tool) }):
 		case rule.When == "" && rule.Quorum <= 1:
 			anyOf = append(anyOf, rule.By...)
 		case rule.When == "" || slices.Contains(held, i):
@@ -90,7 +90,8 @@ func (r *Roster) Signed(proof *Proof, purpose string, subject any) bool {
 	})
 }
 
-func matches(pattern, name string) bool {
+// Matches reports whether a name fits a pattern of a policy, in which * stands for any text.
+func Matches(pattern, name string) bool {
 	first, rest, wild := strings.Cut(pattern, "*")
 	if !wild {
 		return pattern == name

@@ -142,7 +142,7 @@ func overlap(a, b string) bool {
 	startA, _, wildA := strings.Cut(a, "*")
 	startB, _, wildB := strings.Cut(b, "*")
 	if !wildA || !wildB {
-		return matches(a, b) || matches(b, a)
+		return Matches(a, b) || Matches(b, a)
 	}
 	endA, endB := a[strings.LastIndexByte(a, '*')+1:], b[strings.LastIndexByte(b, '*')+1:]
 	return (strings.HasPrefix(startA, startB) || strings.HasPrefix(startB, startA)) && (strings.HasSuffix(endA, endB) || strings.HasSuffix(endB, endA))

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/postern/postern/internal/decide/config"
+	"github.com/postern/postern/receipt"
 )
 
 func (c *compiler) compileApprovers() {
@@ -39,16 +40,16 @@ func (c *compiler) compileApprovers() {
 func (p *Policy) attachApprovers(t *Tool) (read []selector) {
 	t.approvers = nil
 	for i, when := range p.approvers {
-		if when != nil && Names(p.File.Approvals.Approvers[i], t.Capability) {
+		if when != nil && concerns(p.File.Approvals.Approvers[i], t.Capability) {
 			t.approvers, read = append(t.approvers, i), append(read, when.args...)
 		}
 	}
 	return read
 }
 
-// Names reports whether an entry of approvals.approvers is about a capability.
-func Names(a config.Approver, capability string) bool {
-	return slices.ContainsFunc(a.Tools, func(pattern string) bool { return glob(pattern, capability) })
+// concerns reports whether an entry of approvals.approvers is about a capability.
+func concerns(a config.Approver, capability string) bool {
+	return slices.ContainsFunc(a.Tools, func(pattern string) bool { return receipt.Matches(pattern, capability) })
 }
 
 // matchApprovers returns the entries whose condition holds for a held call. One

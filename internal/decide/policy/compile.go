@@ -13,6 +13,7 @@ import (
 	"github.com/postern/postern/internal/base/wire"
 	"github.com/postern/postern/internal/decide/config"
 	"github.com/postern/postern/internal/decide/origin"
+	"github.com/postern/postern/receipt"
 )
 
 // Compile builds a policy. It refuses, naming the line, a label or rule about a
@@ -232,14 +233,14 @@ func (c *compiler) matching(at []string, pattern string) (tools []*Tool, complet
 		return []*Tool{c.connect}, true
 	}
 	for capability, t := range c.offered {
-		if glob(pattern, capability) {
+		if receipt.Matches(pattern, capability) {
 			tools = append(tools, t)
 		}
 	}
 	complete = true
 	serverPattern, _, _ := strings.Cut(pattern, ".")
 	for name, partial := range c.partial {
-		complete = complete && (!partial || !glob(serverPattern, name))
+		complete = complete && (!partial || !receipt.Matches(serverPattern, name))
 	}
 	if len(tools) == 0 && complete {
 		c.fail(at, "%q matches no labelled tool%s", pattern, config.DidYouMean(pattern, sortedKeys(c.offered)))

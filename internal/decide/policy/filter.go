@@ -1,6 +1,10 @@
 package policy
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/postern/postern/receipt"
+)
 
 // A Filter picks calls by their tool and arguments, as a rule does.
 type Filter struct {
@@ -18,7 +22,7 @@ func NewFilter(tool, when string) (Filter, error) {
 }
 
 // Names reports whether the filter is about a capability.
-func (f Filter) Names(capability string) bool { return glob(f.tool, capability) }
+func (f Filter) Names(capability string) bool { return receipt.Matches(f.tool, capability) }
 
 // Reads returns the paths of the arguments that the condition mentions.
 func (f Filter) Reads() (paths []string) {

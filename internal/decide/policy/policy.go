@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/decide/config"
 	"github.com/postern/postern/internal/decide/origin"
 	"github.com/postern/postern/internal/decide/route"
+	"github.com/postern/postern/receipt"
 )
 
 // Pins holds what each server offered when the policy was applied.
@@ -113,7 +114,7 @@ func (p *Policy) Lookup(kind Kind, server, name string) *Tool {
 		p.attachRules(&t)
 		return &t
 	}
-	i := slices.IndexFunc(s.patterns[kind], func(t *Tool) bool { return glob(t.Name, name) })
+	i := slices.IndexFunc(s.patterns[kind], func(t *Tool) bool { return receipt.Matches(t.Name, name) })
 	if i < 0 {
 		return nil
 	}
@@ -131,7 +132,7 @@ func looselyMatches(labels []*Tool, uri string) bool {
 	uri = looseURI(uri)
 	return slices.ContainsFunc(labels, func(t *Tool) bool {
 		pattern := looseURI(t.Name)
-		return glob(pattern, uri) || glob(pattern, uri+"/")
+		return receipt.Matches(pattern, uri) || receipt.Matches(pattern, uri+"/")
 	})
 }
 
@@ -153,20 +154,4 @@ func (p *Policy) Tools(server string) []*Tool {
 		return s.tools
 	}
 	return nil
-}
-
-// glob matches a pattern in which * stands for any text.
-func glob(pattern, s string) bool {
-	head, rest, wild := strings.Cut(pattern, "*")
-	if !wild {
-		return pattern == s
-	}
-	s, ok := strings.CutPrefix(s, head)
-	for ok {
-		if head, rest, wild = strings.Cut(rest, "*"); !wild {
-			return strings.HasSuffix(s, head)
-		}
-		_, s, ok = strings.Cut(s, head)
-	}
-	return false
 }

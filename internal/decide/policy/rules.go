@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/internal/base/limits"
 	"github.com/postern/postern/internal/decide/config"
+	"github.com/postern/postern/receipt"
 )
 
 type rule struct {
@@ -64,7 +65,7 @@ func (c *compiler) compileRules() {
 func (p *Policy) attachRules(t *Tool) {
 	t.rules = slices.Clone(p.byTool[t.Capability])
 	for _, r := range p.globbed {
-		if glob(r.Tool, t.Capability) {
+		if receipt.Matches(r.Tool, t.Capability) {
 			t.rules = append(t.rules, r)
 		}
 	}

@@ -1,7 +1,6 @@
 package shell
 
 import (
-	"bytes"
 	_ "embed"
 	"path"
 	"regexp"
@@ -9,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"go.yaml.in/yaml/v3"
+	"github.com/postern/postern/internal/agent/hook/table"
 )
 
 //go:embed programs.yaml
@@ -38,21 +37,7 @@ type program struct {
 // command. A word that starts with a hyphen is an option that must be given.
 type phrase string
 
-var programs = sync.OnceValue(func() map[string]*program {
-	var lines map[string]*program
-	decoder := yaml.NewDecoder(bytes.NewReader(programsText))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&lines); err != nil {
-		panic("programs.yaml: " + err.Error())
-	}
-	byName := map[string]*program{}
-	for names, p := range lines {
-		for name := range strings.FieldsSeq(names) {
-			byName[name] = p
-		}
-	}
-	return byName
-})
+var programs = table.Of[program](programsText)
 
 // lookUp returns a program's line, or nil. mkfs.ext4 is a mkfs.
 func lookUp(name string) *program {

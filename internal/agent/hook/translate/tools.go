@@ -1,17 +1,14 @@
 package translate
 
 import (
-	"bytes"
 	_ "embed"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
-	"sync"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/postern/postern/internal/agent/hook/shell"
+	"github.com/postern/postern/internal/agent/hook/table"
 	"github.com/postern/postern/internal/base/wire"
 	"github.com/postern/postern/internal/decide/origin"
 )
@@ -48,21 +45,7 @@ type tool struct {
 // A condition is FIELD, which is given and not false; FIELD=A|B; or FIELD!=A|B.
 type condition string
 
-var tools = sync.OnceValue(func() map[string]*tool {
-	var lines map[string]*tool
-	decoder := yaml.NewDecoder(bytes.NewReader(toolsText))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&lines); err != nil {
-		panic("tools.yaml: " + err.Error())
-	}
-	byName := map[string]*tool{}
-	for names, t := range lines {
-		for name := range strings.FieldsSeq(names) {
-			byName[name] = t
-		}
-	}
-	return byName
-})
+var tools = table.Of[tool](toolsText)
 
 // Knows reports whether a client's tool has a line in the table.
 func Knows(name string) bool { return tools()[name] != nil }
