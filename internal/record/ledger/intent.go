@@ -198,11 +198,16 @@ func (l *Ledger) Intent(ctx context.Context, id string, now time.Time) (*receipt
 	return found.entry, nil
 }
 
-func (l *Ledger) openIntent(row intent) (*receipt.Entry, error) {
-	line, err := l.key.Open(row.sealed, row.context())
+func (l *Ledger) unsealIntent(row intent) ([]byte, error) {
+	short, err := l.key.Open(row.sealed, row.context())
 	if err != nil { // as the first release sealed it
-		line, err = l.key.Open(row.sealed, []byte("intent "+row.id))
+		return l.key.Open(row.sealed, []byte("intent "+row.id))
 	}
+	return short, nil
+}
+
+func (l *Ledger) openIntent(row intent) (*receipt.Entry, error) {
+	line, err := l.unsealIntent(row)
 	if err == nil {
 		line, err = expand(nil, line)
 	}

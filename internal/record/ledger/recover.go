@@ -26,7 +26,7 @@ func (l *Ledger) Expire(ctx context.Context, now time.Time) (int, error) {
 
 // recoverOwn settles what the last process of this replica left.
 func (l *Ledger) recoverOwn(ctx context.Context) error {
-	if err := l.db.Write(ctx, store.Written, l.auditIntents); err != nil {
+	if err := l.auditIntents(ctx); err != nil {
 		return err
 	}
 	_, err := l.recover(ctx, "deadline = 0 AND log = $1 OR deadline <> 0 AND deadline <= $2", l.number, l.opts.Now().UnixMicro())
@@ -63,13 +63,13 @@ func (l *Ledger) giveUp(tx *store.Tx, row intent) error {
 	if err := l.deleteIntent(tx, row.id, true); err != nil {
 		return err
 	}
-	if err := l.ids.checkUnused(tx, row.id); errors.Is(err, ErrDuplicate) {
-		return nil
-	} else if err != nil {
-		return err
+	// A receipt's commit deletes its intent, so one of the two was planted if both are there.
+	used := l.ids.checkUnused(tx, row.id)
+	if used != nil && !errors.Is(used, ErrDuplicate) {
+		return used
 	}
 	e, err := l.openIntent(row)
-	if err != nil {
+	if err != nil || used != nil {
 		return l.logDamage(tx, map[string]string{"receipt_id": column(row.id)})
 	}
 	e.Receipt.Execution.Status, e.Receipt.Execution.ErrorCode = receipt.Failure, receipt.OutcomeUnknown
@@ -88,36 +88,52 @@ func (l *Ledger) logDamage(tx *store.Tx, subject map[string]string) error {
 func (l *Ledger) weighIntent(id string) uint64 { return l.Weigh("intent", id) }
 
 // auditIntents logs each intent that was edited, and whether any was deleted or put
-// back: their weights add up to a tally. The first release kept no such tally, so
-// the first audit takes the rows at their word.
-func (l *Ledger) auditIntents(tx *store.Tx) error {
-	var sum uint64
-	var edited []intent
-	rows, err := tx.Query("SELECT " + intentColumns + " FROM ledger_intents")
-	err = store.Each(rows, err, func() error {
-		var row intent
-		err := row.scan(rows.Scan)
-		if _, damage := l.openIntent(row); damage != nil {
-			edited = append(edited, row)
-		}
-		sum += l.weighIntent(row.id)
-		return err
-	})
+// back: their weights add up to a tally. However many there are, it holds up no write.
+func (l *Ledger) auditIntents(ctx context.Context) error {
+	// The first release kept no such tally, so the first correction is no sign of damage.
+	corrections := l.Tally("intents corrected")
+	before, err := corrections.Read(l.db.Reader(ctx))
 	if err != nil {
 		return err
 	}
-	audits := l.Tally("intents audited")
-	before, errBefore := audits.Read(tx)
-	want, err := l.intents.Read(tx)
-	if err = errors.Join(err, errBefore); err != nil {
-		return err
+	excess, edited, err := l.weighIntents(ctx)
+	if err == nil && (excess != 0 || before == 0) {
+		err = l.db.Write(ctx, store.Written, func(tx *store.Tx) error {
+			now, err := corrections.Read(tx)
+			if err != nil || now != before { // by another replica
+				return err
+			} else if before != 0 {
+				err = l.logDamage(tx, map[string]string{})
+			}
+			return errors.Join(err, corrections.Add(tx, 1), l.intents.Add(tx, excess))
+		})
 	}
-	if sum != want && before != 0 {
-		err = l.logDamage(tx, map[string]string{})
-	}
-	err = errors.Join(err, audits.Set(tx, 1), l.intents.Set(tx, sum))
-	for _, row := range edited {
-		err = errors.Join(err, l.giveUp(tx, row))
+	for _, id := range edited {
+		if err == nil {
+			_, err = l.recover(ctx, "receipt_id = $1", id)
+		}
 	}
 	return err
+}
+
+// weighIntents returns by how much the intents outweigh their tally, and those that do not open.
+func (l *Ledger) weighIntents(ctx context.Context) (excess uint64, edited []string, err error) {
+	err = l.db.Snapshot(ctx, func(q store.Querier) error {
+		want, err := l.intents.Read(q)
+		if err != nil {
+			return err
+		}
+		excess -= want
+		rows, err := q.Query("SELECT " + intentColumns + " FROM ledger_intents")
+		return store.Each(rows, err, func() error {
+			var row intent
+			err := row.scan(rows.Scan)
+			if _, damage := l.unsealIntent(row); damage != nil {
+				edited = append(edited, row.id)
+			}
+			excess += l.weighIntent(row.id)
+			return err
+		})
+	})
+	return excess, edited, err
 }

@@ -163,7 +163,7 @@ func (l *Ledger) keepAuditing(ctx context.Context) {
 			l.health.altered.Store(&err)
 			l.opts.Log.Error("nothing will run", "error", err)
 		} else if l.Err() == nil {
-			_ = l.noted(l.db.Write(ctx, store.Written, l.auditIntents)) // the next round tries again
+			_ = l.auditIntents(ctx) // the next round tries again
 		}
 	}
 }

@@ -164,12 +164,16 @@ func TestAForgedIntentBecomesNoReceipt(t *testing.T) {
 }
 
 func TestAnIntentCannotBeMadeToVanish(t *testing.T) {
-	for name, tamper := range map[string]string{
-		"untouched":            "",
-		"deleted":              "DELETE FROM ledger_intents",
-		"given to another log": "UPDATE ledger_intents SET log = 9",
-		"put off":              "UPDATE ledger_intents SET deadline = 9000000000000000",
-		"swapped for an older": "DELETE FROM ledger_intents; INSERT INTO ledger_intents SELECT * FROM earlier",
+	for name, c := range map[string]struct {
+		tamper string
+		events int
+	}{
+		"untouched":              {"", 0},
+		"deleted":                {"DELETE FROM ledger_intents", 1},
+		"given to another log":   {"UPDATE ledger_intents SET log = 9", 1},
+		"put off":                {"UPDATE ledger_intents SET deadline = 9000000000000000", 1},
+		"said to have a receipt": {"INSERT INTO ledger_receipts SELECT receipt_id, 0 FROM ledger_intents", 1},
+		"swapped for an older":   {"DELETE FROM ledger_intents; INSERT INTO ledger_intents SELECT * FROM earlier", 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, f *fixture) {
@@ -177,15 +181,13 @@ func TestAnIntentCannotBeMadeToVanish(t *testing.T) {
 				f.sql("CREATE TABLE earlier AS SELECT * FROM ledger_intents")
 				f.add(finished)
 				f.intend()
-				want := 0
-				for statement := range strings.FieldsFuncSeq(tamper, func(r rune) bool { return r == ';' }) {
+				for statement := range strings.FieldsFuncSeq(c.tamper, func(r rune) bool { return r == ';' }) {
 					f.sql(statement)
-					want = 1
 				}
 				f.restart()
 				f.restart() // which finds nothing more
 				events, err := f.Search(ctx, ledger.Filter{Words: []string{ledger.EventIntentDamaged}})
-				if err != nil || len(events) != want || f.count("SELECT count(*) FROM ledger_intents") != 0 {
+				if err != nil || len(events) != c.events || f.count("SELECT count(*) FROM ledger_intents") != 0 {
 					t.Errorf("%d events, %v", len(events), err)
 				}
 			})

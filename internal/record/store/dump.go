@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -23,15 +22,10 @@ const chunkRows = 32
 
 // Dump writes every row as it stood at one moment, while writes go on.
 func (db *DB) Dump(ctx context.Context, w io.Writer) error {
-	snapshot, err := db.readers.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
-	if err != nil {
-		return db.engine.explain(err)
-	}
-	defer snapshot.Rollback() //nolint:errcheck // It only read.
-	query := func(text string) (*Rows, error) {
-		rows, err := snapshot.QueryContext(ctx, text) //nolint:rowserrcheck // Rows.Err checks it.
-		return &Rows{rows: rows, explain: db.engine.explain}, db.engine.explain(err)
-	}
+	return db.Snapshot(ctx, func(q Querier) error { return db.dump(q.Query, w) })
+}
+
+func (db *DB) dump(query func(string, ...any) (*Rows, error), w io.Writer) error {
 	steps, err := Column[string](query("SELECT name FROM store_schema"))
 	if err != nil {
 		return err

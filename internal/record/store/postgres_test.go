@@ -36,7 +36,7 @@ func (l *flakyLink) relay(client net.Conn, socket string) {
 	}
 	defer server.Close()
 	go io.Copy(client, server) //nolint:errcheck // It ends with the connection.
-	var commit []byte // the name of its statement
+	var commit []byte          // the name of its statement
 	for buf := make([]byte, 1<<16); ; {
 		n, err := client.Read(buf)
 		if err != nil || l.down.Load() {

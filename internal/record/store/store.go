@@ -152,7 +152,7 @@ func (db *DB) QueryRow(ctx context.Context, query string, args ...any) Row {
 	return Row{rows, err}
 }
 
-// A Querier reads rows: it is a Tx, or the result of Reader.
+// A Querier reads rows: it is a Tx, or comes from Reader or Snapshot.
 type Querier interface {
 	Query(query string, args ...any) (*Rows, error)
 	QueryRow(query string, args ...any) Row
@@ -171,6 +171,35 @@ func (r reader) Query(query string, args ...any) (*Rows, error) {
 }
 
 func (r reader) QueryRow(query string, args ...any) Row { return r.db.QueryRow(r.ctx, query, args...) }
+
+// Snapshot runs fn, whose queries all see the database as its first one did. It holds up no write.
+func (db *DB) Snapshot(ctx context.Context, fn func(Querier) error) error {
+	tx, err := db.readers.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
+	if err != nil {
+		return db.engine.explain(err)
+	}
+	defer tx.Rollback() //nolint:errcheck // It only read.
+	return fn(snapshot{ctx, tx, db.engine.explain})
+}
+
+type snapshot struct {
+	ctx     context.Context
+	tx      *sql.Tx
+	explain func(error) error
+}
+
+func (s snapshot) Query(query string, args ...any) (*Rows, error) {
+	rows, err := s.tx.QueryContext(s.ctx, query, args...) //nolint:rowserrcheck // Rows.Err checks it.
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return &Rows{rows: rows, explain: s.explain}, nil
+}
+
+func (s snapshot) QueryRow(query string, args ...any) Row {
+	rows, err := s.Query(query, args...)
+	return Row{rows, err}
+}
 
 // prepared returns the readers' statement for query, or nil if it is to have none.
 func (db *DB) prepared(ctx context.Context, query string) (*sql.Stmt, error) {
