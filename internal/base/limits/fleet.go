@@ -9,6 +9,8 @@ const (
 	FleetSync = 200 * time.Millisecond
 	// FleetStale is the oldest view of the fleet that a call is decided on.
 	FleetStale = time.Second
+	// FleetTokens is the longest that a replica goes without checking a token again.
+	FleetTokens = 10 * time.Second
 	// FleetWait is how long a call waits for a newer view before it is refused.
 	FleetWait = 5 * time.Second
 	// FleetSkew is how far replicas' clocks may differ before an approval or a

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/base/limits"
@@ -33,7 +32,9 @@ type Checker struct {
 	known  map[string]checked // by digest
 	era    int                // counts Forget, so that a slower lookup cannot undo it
 
-	changes atomic.Uint64 // the issuer's count at the last Sync
+	// Sync's own: the issuer's count of changes, and the time, when it last forgot.
+	changes uint64
+	forgot  time.Time
 }
 
 type checked struct {
@@ -117,10 +118,13 @@ func (c *Checker) Federate(verify Verifier) {
 }
 
 // Sync is Forget if any replica has revoked, rotated or moved an agent's or a host's
-// token since the last Sync. The end of a session does not count.
+// token since the last Sync. The end of a session does not count. It also forgets
+// now and then, since a row may have been put back just while it was looked up.
+// Do not call it concurrently.
 func (c *Checker) Sync(ctx context.Context) error {
 	n, err := c.issuer.changes().Read(c.db.Reader(ctx))
-	if err == nil && c.changes.Swap(n) != n {
+	if err == nil && (n != c.changes || time.Since(c.forgot) > limits.FleetTokens) {
+		c.changes, c.forgot = n, time.Now()
 		c.Forget()
 	}
 	return err
