@@ -67,16 +67,20 @@ func (y *yardstick) timeHostCalls(n int) float64 {
 	return median(took)
 }
 
-// BenchmarkDiskAgainstRelease measures what a call of 200 bytes adds to the state folder.
+// BenchmarkDiskAgainstRelease measures what a call adds to the state folder. The server
+// sends the payload back, so that is stored twice.
 func BenchmarkDiskAgainstRelease(b *testing.B) {
 	const calls = 10_000
-	for _, server := range []string{"read", "write"} {
-		b.Run(server, func(b *testing.B) {
+	for _, c := range []struct {
+		server string
+		size   int
+	}{{"read", 20}, {"write", 20}, {"read", 200}, {"write", 200}} {
+		b.Run(fmt.Sprintf("%s_%dB", c.server, c.size), func(b *testing.B) {
 			for name, program := range map[string]string{"released": released(b), "now": ""} {
 				y := yardstickOf(b, program)
 				sizeAfter := func(calls int) int64 {
 					y.Serve()
-					y.load("calls_s", y.through(server, fmt.Sprint("-warm 0 -c 8 -n ", calls))...)
+					y.load("calls_s", y.through(c.server, fmt.Sprint("-warm 0 -c 8 -n ", calls, " -size ", c.size))...)
 					y.Restart() // which gives free pages back, as each hour does
 					time.Sleep(time.Second)
 					y.Stop()
