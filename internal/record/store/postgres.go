@@ -25,8 +25,8 @@ import (
 // wanted, and then go as one batch. Every commit is synchronous: what a replica
 // has reported must survive the server's crash.
 //
-// No setting or lock outlives a transaction, so it works behind a pooler in
-// transaction mode.
+// It needs no setting, name or lock that outlives a transaction, so it works behind
+// a pooler in transaction mode.
 type postgres struct {
 	pool  *sql.DB // conn, and the connections of Exclusively and scrub
 	conn  *sql.Conn
@@ -96,6 +96,10 @@ func namedUnlessPooled() []stdlib.OptionOpenDB {
 		if err == nil && pid != conn.PgConn().PID() {
 			pooled.Store(true)
 			err = driver.ErrBadConn // on which database/sql connects again
+		} else if err == nil {
+			// A plan made while a table was nearly empty would go on reading all of it as it
+			// grew. The few statements that have no index would then seem costly enough for JIT.
+			_, err = conn.Exec(ctx, "SET enable_seqscan = off; SET jit = off")
 		}
 		if err != nil {
 			conn.Close(ctx)
@@ -197,14 +201,14 @@ func (e *postgres) script(text string) error {
 	return err
 }
 
-// unhurried lifts PostgreSQL's time limit from the transaction.
+// unhurried readies a PostgreSQL transaction for whole tables, and lifts its time limit.
 func (tx *Tx) unhurried(ctx context.Context) error {
 	e, limited := tx.engine.(*postgres)
 	if !limited {
 		return nil
 	}
 	e.ctx = ctx
-	return tx.fail(e.script("SET LOCAL idle_in_transaction_session_timeout = 0"))
+	return tx.fail(e.script("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL enable_seqscan = on"))
 }
 
 func (e *postgres) commit() error {

@@ -152,3 +152,20 @@ func TestErrorsKeepThePasswordToThemselves(t *testing.T) {
 		}
 	}
 }
+
+func TestAPlanThatIsKeptUsesTheIndexOfATableThatIsStillSmall(t *testing.T) {
+	db := withTable(t, storetest.OpenAt(t, testenv.PostgresDatabase(t)))
+	must(t, exec(db, "INSERT INTO t (id) VALUES (1)"))
+	must(t, exec(db, "ANALYZE t"))
+	check := func(q store.Querier) error {
+		var plan string
+		var kept int
+		err := errors.Join(q.QueryRow("EXPLAIN SELECT * FROM t WHERE id = 1").Scan(&plan), q.QueryRow("SELECT count(*) FROM pg_prepared_statements").Scan(&kept))
+		if !strings.Contains(plan, "Index Scan") || kept == 0 {
+			t.Errorf("%T: %d plans are kept, and this one is %s", q, kept, plan)
+		}
+		return err
+	}
+	must(t, check(db.Reader(ctx)))
+	must(t, db.Write(ctx, store.Written, func(tx *store.Tx) error { return check(tx) }))
+}
