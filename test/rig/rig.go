@@ -69,9 +69,6 @@ func New(t testing.TB) *Rig {
 	t.Helper()
 	r := Empty(t)
 	r.Sign("init")
-	if err := r.takePorts(); err != nil {
-		t.Fatal(err)
-	}
 	return r
 }
 
@@ -128,7 +125,14 @@ func (r *Rig) Proof(args ...string) []string {
 // Sign is Must with the first operator's proof.
 func (r *Rig) Sign(args ...string) string {
 	r.T.Helper()
-	return r.Must(r.Proof(args...)...)
+	_, unused := os.Stat(filepath.Join(r.Home, "agents.address"))
+	out := r.Must(r.Proof(args...)...)
+	if args[0] == "init" && unused != nil {
+		if err := r.takePorts(); err != nil {
+			r.T.Fatal(err)
+		}
+	}
+	return out
 }
 
 // JSON runs a command with --json and reads its output into v.
