@@ -15,21 +15,7 @@ type term struct {
 }
 
 func (t term) fits(name string) bool {
-	return column(name) == column(t.name) || t.pattern && fitsPattern(strings.ToLower(t.name), strings.ToLower(name))
-}
-
-func fitsPattern(pattern, name string) bool {
-	parts := strings.Split(pattern, "*")
-	rest, ok := strings.CutPrefix(name, parts[0])
-	if len(parts) == 1 {
-		return ok && rest == ""
-	}
-	for _, part := range parts[1 : len(parts)-1] {
-		if ok {
-			_, rest, ok = strings.Cut(rest, part)
-		}
-	}
-	return ok && strings.HasSuffix(rest, parts[len(parts)-1])
+	return column(name) == column(t.name) || t.pattern && receipt.Matches(strings.ToLower(t.name), strings.ToLower(name))
 }
 
 // A condition holds for an entry that has any of its terms.
