@@ -46,6 +46,9 @@ func (st *Store) ListPage(ctx context.Context, p Page) (infos []Info, err error)
 // SpellPeer returns a peer's name as its sessions have it, whatever case it is
 // given in, or "" if it has none.
 func (st *Store) SpellPeer(ctx context.Context, name string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
 	names, err := store.Column[string](st.db.Query(ctx, `SELECT peer FROM sessions WHERE lower(peer) = lower($1) ORDER BY peer = $1 DESC LIMIT 1`, name))
 	return strings.Join(names, ""), err
 }

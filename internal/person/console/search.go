@@ -113,6 +113,9 @@ func respell(typed string, names []string) string {
 }
 
 func (c *Console) spellAgent(ctx context.Context, typed string) (string, error) {
+	if typed == "" {
+		return "", nil
+	}
 	holders, err := c.holders(ctx)
 	var names []string
 	for _, holder := range holders {
