@@ -99,46 +99,48 @@ func TestObservingEndsByItself(t *testing.T) {
 	}
 }
 
-func TestWaitingForAPersonDoesNotAgeAVouchedAddress(t *testing.T) {
+// withCustomer returns the office, and the token of a session that its host has opened.
+func withCustomer(t *testing.T) (*world.World, string) {
 	w := world.New(t, time.Now(), strings.Replace(office, "{app: {}}", "{app: {attest_peers: true}}", 1), "look", "mail", "only", "save", "pay")
 	app, err := w.Hosts.Authenticate(t.Context(), w.NewToken(credential.Host, "app"))
 	w.OK(err)
 	customer, err := app.Open(t.Context(), host.Opening{Peer: "ana"})
 	w.OK(err)
+	return w, customer.Token
+}
+
+func TestWaitingForAPersonDoesNotAgeAVouchedAddress(t *testing.T) {
+	w, customer := withCustomer(t)
 	w.Server.Answer(func(rig.Ran) string { return `{"email":"ana@example.net"}` })
-	w.Expect("", customer.Token, "look", `{}`)
+	w.Expect("", customer, "look", `{}`)
 	w.Server.Answer(func(rig.Ran) string { return "done" })
-	held := w.Do(customer.Token, "pay", `{"n":20}`).Refusal
+	held := w.Do(customer, "pay", `{"n":20}`).Refusal
 	if strings.Contains(strings.ToLower(held.Message), "postern") {
 		t.Errorf("a customer's model is told: %s", held.Message)
 	}
-	second := w.Expect(gate.CodePending, customer.Token, "pay", `{"n":21}`)
+	second := w.Expect(gate.CodePending, customer, "pay", `{"n":21}`)
 	w.Advance(3 * time.Hour)
 	w.Approves(held.Request)
 	w.OK(w.Deny(t.Context(), second))
-	w.Expect("", customer.Token, "pay", `{"n":20}`)
-	w.Expect(receipt.ApprovalRefused, customer.Token, "pay", `{"n":21}`)
+	w.Expect("", customer, "pay", `{"n":20}`)
+	w.Expect(receipt.ApprovalRefused, customer, "pay", `{"n":21}`)
 	w.Restart()
-	w.Expect("", customer.Token, "mail", `{"to":"ana@example.net"}`)
+	w.Expect("", customer, "mail", `{"to":"ana@example.net"}`)
 	w.Advance(61 * time.Minute) // the two waits overlapped, and count once
-	w.Expect(gate.CodePending, customer.Token, "mail", `{"to":"ana@example.net"}`)
+	w.Expect(gate.CodePending, customer, "mail", `{"to":"ana@example.net"}`)
 }
 
 func TestAnAddressVouchedDuringAWaitGainsOnlyTheRestOfIt(t *testing.T) {
-	w := world.New(t, time.Now(), strings.Replace(office, "{app: {}}", "{app: {attest_peers: true}}", 1), "look", "mail", "only", "save", "pay")
-	app, err := w.Hosts.Authenticate(t.Context(), w.NewToken(credential.Host, "app"))
-	w.OK(err)
-	customer, err := app.Open(t.Context(), host.Opening{Peer: "ana"})
-	w.OK(err)
-	held := w.Expect(gate.CodePending, customer.Token, "pay", `{"n":20}`)
+	w, customer := withCustomer(t)
+	held := w.Expect(gate.CodePending, customer, "pay", `{"n":20}`)
 	w.Advance(20 * time.Hour)
 	w.Server.Answer(func(rig.Ran) string { return `{"email":"ana@example.net"}` })
-	w.Expect("", customer.Token, "look", `{}`)
+	w.Expect("", customer, "look", `{}`)
 	w.Advance(2 * time.Hour)
 	w.Approves(held)
-	w.Expect("", customer.Token, "pay", `{"n":20}`)
+	w.Expect("", customer, "pay", `{"n":20}`)
 	w.Restart()
-	w.Expect("", customer.Token, "mail", `{"to":"ana@example.net"}`)
+	w.Expect("", customer, "mail", `{"to":"ana@example.net"}`)
 	w.Advance(61 * time.Minute)
-	w.Expect(gate.CodePending, customer.Token, "mail", `{"to":"ana@example.net"}`)
+	w.Expect(gate.CodePending, customer, "mail", `{"to":"ana@example.net"}`)
 }
