@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -49,12 +50,13 @@ func build(pkg string) (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, filepath.Base(pkg))
+	output := path + ".built"
 	overlay, err := cheapPassphrases(dir)
 	if err != nil {
 		return "", err
 	}
 	// Otherwise as a release is built, so that the two share Go's build cache.
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-overlay", overlay, "-o", path, pkg)
+	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-overlay", overlay, "-o", output, pkg)
 	cmd.Dir, cmd.Env = testenv.Root(), append(os.Environ(), "CGO_ENABLED=0")
 	if os.Getenv("POSTERN_TEST_RACE") != "" {
 		cmd.Args, cmd.Env = slices.Insert(cmd.Args, 2, "-race"), append(cmd.Env, "CGO_ENABLED=1")
@@ -62,7 +64,24 @@ func build(pkg string) (string, error) {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build %s: %w\n%s", pkg, err, out)
 	}
-	return path, nil
+	return path, copyIfChanged(output, path)
+}
+
+// copyIfChanged keeps a program still while it is the same. go build touches even
+// one that is up to date, which looks like a swap to a test that is starting it.
+func copyIfChanged(from, to string) error {
+	program, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	if old, _ := os.ReadFile(to); bytes.Equal(old, program) {
+		return nil
+	}
+	// By another process: a child forked while this one had it open would keep it from running.
+	if out, err := exec.Command("cp", from, to+".new").CombinedOutput(); err != nil {
+		return fmt.Errorf("copying %s: %w\n%s", from, err, out)
+	}
+	return os.Rename(to+".new", to)
 }
 
 // cheapPassphrases writes an overlay under which Argon2 takes 64 KiB, not 64 MiB:
